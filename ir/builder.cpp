@@ -1,0 +1,129 @@
+#include "ir/builder.h"
+
+#include <utility>
+
+#include "ir/ops/ops.h"
+#include "ir/symbolic_values.h"
+
+namespace ferrule::ir {
+namespace {
+
+void check_signature(const Call& call) {
+  const OpDef& op = *call.op;
+  if (op.arity == OpDef::kOneOrMore ? call.args.empty() : call.args.size() != op.arity) {
+    throw ProgramError("expected {} operands",
+                       op.arity == OpDef::kOneOrMore ? "one or more" : std::to_string(op.arity));
+  }
+  for (const auto& [name, value] : call.attributes) {
+    if (value.index() != static_cast<size_t>(find_attribute(op, name).kind)) {
+      throw ProgramError("attribute '{}' has the wrong kind of value", name);
+    }
+  }
+  for (const AttributeSpec& spec : op.attributes) {
+    if (!call.attributes.contains(spec.name)) throw ProgramError("'{}' is missing", spec.name);
+  }
+}
+
+DeviceScope common_device(const Call& call) {
+  DeviceScope device;
+  for (const Expr& arg : call.args) {
+    const DeviceScope& other = arg->tensor().device;
+    if (!other.placed()) continue;
+    if (device.placed() && device != other) throw ProgramError("operands are on different devices");
+    device = other;
+  }
+  return device;
+}
+
+std::string describe(const Call& call) {
+  std::vector<std::string> types;
+  for (const Expr& arg : call.args) types.push_back(arg->type.str());
+  return fmt::format("{}({})", call.op->name, fmt::join(types, ", "));
+}
+
+}  // namespace
+
+Expr Builder::call(const OpDef& op, std::vector<Expr> args, Attributes attributes) {
+  const Call call{&op, std::move(args), std::move(attributes)};
+  try {
+    check_signature(call);
+    return op.compose != nullptr ? op.compose(OpArgs(call, facts_), *this) : typed_call(call);
+  } catch (const ProgramError& error) {
+    throw error.at(describe(call));
+  }
+}
+
+Expr Builder::typed_call(Call call) {
+  Type type = call.op->infer(OpArgs(call, facts_), *this);
+  Node node{std::move(call), simplify(type, facts_), span_};
+  auto* tensor = std::get_if<TensorType>(&node.type.form);
+  const Call& built = std::get<Call>(node.form);
+  if (tensor != nullptr && built.op->dialect == Dialect::kTensor) {
+    if (tensor->rank() > kMaxRank) throw ProgramError("the rank may not exceed {}", kMaxRank);
+    tensor->byte_count();  // Refuses a size that overflows here, where the error has a place.
+    tensor->device = common_device(built);
+    tensor->values = infer_values(node, facts_);
+  }
+  return std::make_shared<const Node>(std::move(node));
+}
+
+Expr Builder::bind(const Expr& value, std::string name) {
+  if (value->is_atom()) return value;
+  Expr var = make_var(std::move(name), value->type);
+  bindings_.push_back({{var}, value});
+  return var;
+}
+
+void Builder::append(Binding binding) {
+  if (const auto* check = binding.value->as<Check>()) facts_.assume(check->condition);
+  bindings_.push_back(std::move(binding));
+}
+
+void Builder::require(const Condition& condition) {
+  const auto residual = facts_.residual(condition);
+  if (!residual) return;
+  if (facts_.refutes(*residual)) {
+    throw ProgramError("it needs {}, which is never true", condition.str());
+  }
+  append({{}, make_check(*residual, span_)});
+}
+
+Block Builder::finish(std::vector<Expr> results) {
+  return {std::exchange(bindings_, {}), std::move(results)};
+}
+
+Expr Builder::map(ScalarOp op, std::vector<Expr> args) {
+  return call(ops::elementwise(op), std::move(args));
+}
+
+Expr Builder::cast(const Expr& x, DType dtype) {
+  if (x->tensor().dtype == dtype) return x;
+  return call(ops::elementwise(ScalarOp::kCast), {x}, {{"to", dtype}});
+}
+
+Expr Builder::reduce(ScalarOp op, const Expr& x, const std::vector<size_t>& axes) {
+  return call(ops::reduction(op), {x}, {{"axes", std::vector<Dim>(axes.begin(), axes.end())}});
+}
+
+Expr Builder::reshape(const Expr& x, Shape shape) {
+  return call(ops::kReshape, {x}, {{"shape", std::move(shape)}});
+}
+
+Expr Builder::broadcast(const Expr& x, Shape shape) {
+  return call(ops::kBroadcast, {x}, {{"shape", std::move(shape)}});
+}
+
+Expr Builder::sizes(std::vector<Dim> values, Shape shape) {
+  return call(ops::kSizes, {}, {{"values", std::move(values)}, {"shape", std::move(shape)}});
+}
+
+Expr Builder::narrow(const Expr& x, size_t axis, const Dim& start, const Dim& size) {
+  Shape shape = x->tensor().shape;
+  Index starts(shape.size(), 0);
+  const std::vector<Dim> steps(shape.size(), 1);
+  shape[axis] = size;
+  starts[axis] = start;
+  return call(ops::kSlice, {x}, {{"starts", starts}, {"steps", steps}, {"shape", shape}});
+}
+
+}  // namespace ferrule::ir

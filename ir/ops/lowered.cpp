@@ -1,0 +1,46 @@
+// The shape and memory dialects. Passes introduce these ops, and the VM runs them itself.
+#include "ir/ops/ops.h"
+
+namespace ferrule::ir::ops {
+namespace {
+
+Type infer_storage(const OpArgs& /*args*/, Builder& /*builder*/) { return {StorageType{}}; }
+
+Type infer_view(const OpArgs& args, Builder& /*builder*/) {
+  const auto* shape = args.type(1).as<ShapeType>();
+  if (args.type(0).as<StorageType>() == nullptr || shape == nullptr) {
+    throw ProgramError("expected storage and a shape");
+  }
+  return {TensorType{args.dtype("dtype"), shape->dims}};
+}
+
+}  // namespace
+
+const OpDef kShape{
+    .name = "shape",
+    .arity = 0,
+    .attributes = {{"dims", AttributeKind::kDims}},
+    .dialect = Dialect::kShape,
+    .infer = [](const OpArgs& args, Builder&) { return Type{ShapeType{args.dims("dims")}}; }};
+
+const OpDef kAllocStorage{.name = "alloc_storage",
+                          .arity = 0,
+                          .attributes = {{"bytes", AttributeKind::kDim}},
+                          .dialect = Dialect::kMemory,
+                          .infer = infer_storage};
+
+const OpDef kAllocArena{.name = "alloc_arena",
+                        .arity = 0,
+                        .attributes = {{"bytes", AttributeKind::kDim}},
+                        .dialect = Dialect::kMemory,
+                        .infer = infer_storage};
+
+const OpDef kView{.name = "view",
+                  .arity = 2,
+                  .attributes = {{"offset", AttributeKind::kDim}, {"dtype", AttributeKind::kDType}},
+                  .dialect = Dialect::kMemory,
+                  .infer = infer_view};
+
+std::vector<const OpDef*> lowered_ops() { return {&kShape, &kAllocStorage, &kAllocArena, &kView}; }
+
+}  // namespace ferrule::ir::ops

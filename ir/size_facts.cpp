@@ -1,0 +1,294 @@
+// Recording facts, and proving things from them. size_algebra.cpp builds expressions.
+#include "ir/size_facts.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace ferrule::ir {
+namespace {
+
+constexpr int64_t kMinusInfinity = std::numeric_limits<int64_t>::min();
+constexpr int64_t kInfinity = std::numeric_limits<int64_t>::max();
+
+// Proofs branch, so each gets a fixed number of steps.
+constexpr int kProofFuel = 48;
+
+bool is_infinite(int64_t x) { return x == kInfinity || x == kMinusInfinity; }
+
+int64_t saturating_multiply(int64_t a, int64_t b) {
+  if (a == 0 || b == 0) return 0;
+  int64_t result = 0;
+  if (is_infinite(a) || is_infinite(b) || __builtin_mul_overflow(a, b, &result)) {
+    return (a < 0) == (b < 0) ? kInfinity : kMinusInfinity;
+  }
+  return result;
+}
+
+Interval operator+(Interval a, Interval b) {
+  const auto add = [](int64_t x, int64_t y, int64_t unbounded) {
+    int64_t sum = 0;
+    return x == unbounded || y == unbounded || __builtin_add_overflow(x, y, &sum) ? unbounded : sum;
+  };
+  return {add(a.low, b.low, kMinusInfinity), add(a.high, b.high, kInfinity)};
+}
+
+Interval operator*(Interval a, Interval b) {
+  const auto [low, high] =
+      std::minmax({saturating_multiply(a.low, b.low), saturating_multiply(a.low, b.high),
+                   saturating_multiply(a.high, b.low), saturating_multiply(a.high, b.high)});
+  return {low, high};
+}
+
+Interval floor_divide(Interval a, Interval b) {
+  const auto divide = [](int64_t x, int64_t y) {
+    return is_infinite(x) ? x : apply(AtomKind::kFloorDiv, x, y);
+  };
+  return {divide(a.low, a.low < 0 ? b.low : b.high), divide(a.high, a.high < 0 ? b.high : b.low)};
+}
+
+// `min(x, c)` with c > 1 is 1 exactly when x is.
+Dim without_cap(const Dim& dim) {
+  const bool capped = dim.is(AtomKind::kMin) && dim.atom()->rhs.constant().value_or(0) > 1;
+  return capped ? without_cap(dim.atom()->lhs) : dim;
+}
+
+// `min(x, y) == x` is better said as `x <= y`, which narrows an interval.
+std::optional<Condition> as_inequality(const Dim& extreme, const Dim& operand) {
+  if (!extreme.is(AtomKind::kMin)) return std::nullopt;
+  const Atom& atom = *extreme.atom();
+  if (atom.lhs == operand) return Condition{Relation::kLessEqual, operand, atom.rhs};
+  if (atom.rhs == operand) return Condition{Relation::kLessEqual, operand, atom.lhs};
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::string Condition::str() const {
+  switch (relation) {
+    case Relation::kEqual: return fmt::format("{} == {}", lhs, rhs);
+    case Relation::kLessEqual: return fmt::format("{} <= {}", lhs, rhs);
+    case Relation::kBroadcastable: return fmt::format("{} broadcasts with {}", lhs, rhs);
+  }
+  __builtin_unreachable();
+}
+
+bool holds(Relation relation, int64_t lhs, int64_t rhs) {
+  switch (relation) {
+    case Relation::kEqual: return lhs == rhs;
+    case Relation::kLessEqual: return lhs <= rhs;
+    case Relation::kBroadcastable: return lhs == rhs || lhs == 1 || rhs == 1;
+  }
+  __builtin_unreachable();
+}
+
+Dim SizeFacts::new_index(const Dim& extent) {
+  index_extents_.push_back(simplify(extent));
+  return Dim::index(static_cast<int>(index_extents_.size()) - 1);
+}
+
+void SizeFacts::assume(const Condition& condition) {
+  const Dim lhs = simplify(condition.lhs);
+  const Dim rhs = simplify(condition.rhs);
+  assumed_.push_back({condition.relation, lhs, rhs});
+  if (condition.relation == Relation::kLessEqual) {
+    assume_nonnegative(rhs - lhs);
+  } else if (condition.relation == Relation::kEqual && !eliminate(rhs, lhs) &&
+             !eliminate(lhs, rhs)) {
+    assume_nonnegative(rhs - lhs);
+    assume_nonnegative(simplify(lhs - rhs));
+  }
+}
+
+void SizeFacts::assume_nonnegative(const Dim& dim) {
+  if (interval(dim).low >= 0 || dim.constant()) return;
+  const Term& term = dim.terms().front();
+  if (dim.terms().size() > 1 || term.factors.size() > 1 ||
+      term.factors[0]->kind != AtomKind::kSymbol) {
+    nonnegative_.push_back(dim);
+    return;
+  }
+  const Atom& symbol = *term.factors[0];
+  Interval range = interval(symbol);
+  const int64_t bound = apply(AtomKind::kFloorDiv, dim.offset(), std::abs(term.coefficient));
+  if (term.coefficient > 0) {
+    range.low = std::max(range.low, -bound);
+  } else {
+    range.high = std::min(range.high, bound);
+  }
+  ranges_[symbol.name] = range;
+  if (range.low == range.high) eliminate(Dim(symbol), range.low);
+}
+
+bool SizeFacts::eliminate(const Dim& symbol, const Dim& value) {
+  if (!symbol.is(AtomKind::kSymbol) || value.contains(symbol)) return false;
+  const Interval range = interval(symbol);
+  eliminated_.emplace(symbol, value);
+  // What was known of the symbol is now known of its value.
+  assume_nonnegative(simplify(value - range.low));
+  if (range.high < kMaxSize) assume_nonnegative(simplify(range.high - value));
+  return true;
+}
+
+std::optional<Condition> SizeFacts::residual(const Condition& condition) const {
+  const Dim a = simplify(condition.lhs);
+  const Dim b = simplify(condition.rhs);
+  if (a == b || is_assumed({condition.relation, a, b})) return std::nullopt;
+
+  switch (condition.relation) {
+    case Relation::kLessEqual:
+      if (provably_less_equal(a, b)) return std::nullopt;
+      break;
+    case Relation::kEqual:
+      if (provably_equal(a, b)) return std::nullopt;
+      if (auto inequality = as_inequality(a, b)) return residual(*inequality);
+      if (auto inequality = as_inequality(b, a)) return residual(*inequality);
+      break;
+    case Relation::kBroadcastable: {
+      if (a == 1 || b == 1 || was_broadcast_into(a, b) || was_broadcast_into(b, a)) {
+        return std::nullopt;
+      }
+      if ((!may_be_one(a) && !may_be_one(b)) || without_cap(a) == without_cap(b)) {
+        return residual({Relation::kEqual, a, b});
+      }
+      break;
+    }
+  }
+  return Condition{condition.relation, a, b};
+}
+
+// Whether `whole` came from `part` by broadcasts that have all been checked.
+bool SizeFacts::was_broadcast_into(const Dim& part, const Dim& whole) const {
+  if (part == whole) return true;
+  if (!whole.is(AtomKind::kBroadcast)) return false;
+  const Atom& atom = *whole.atom();
+  return (was_broadcast_into(part, atom.lhs) || was_broadcast_into(part, atom.rhs)) &&
+         is_assumed({Relation::kBroadcastable, atom.lhs, atom.rhs});
+}
+
+bool SizeFacts::is_assumed(const Condition& condition) const {
+  const bool symmetric = condition.relation != Relation::kLessEqual;
+  return std::ranges::any_of(assumed_, [&](const Condition& fact) {
+    if (fact.relation != condition.relation) return false;
+    const Dim a = simplify(fact.lhs);
+    const Dim b = simplify(fact.rhs);
+    return (a == condition.lhs && b == condition.rhs) ||
+           (symmetric && a == condition.rhs && b == condition.lhs);
+  });
+}
+
+bool SizeFacts::refutes(const Condition& condition) const {
+  const Dim a = simplify(condition.lhs);
+  const Dim b = simplify(condition.rhs);
+  if (a.constant() && b.constant()) return !holds(condition.relation, a.offset(), b.offset());
+  if (condition.relation == Relation::kBroadcastable && (may_be_one(a) || may_be_one(b))) {
+    return false;
+  }
+  return provably_less_equal(b + 1, a) ||
+         (condition.relation != Relation::kLessEqual && provably_less_equal(a + 1, b));
+}
+
+bool SizeFacts::provably_equal(const Dim& a, const Dim& b) const {
+  return a == b || (provably_less_equal(a, b) && provably_less_equal(b, a));
+}
+
+bool SizeFacts::provably_less_equal(const Dim& a, const Dim& b) const {
+  if (a.constant() && b.constant()) return a.offset() <= b.offset();
+  const Interval x = interval(a);
+  const Interval y = interval(b);
+  if (x.high <= y.low && !is_infinite(x.high)) return true;
+  if (x.low > y.high) return false;
+  int fuel = kProofFuel;
+  return prove_nonnegative(eliminated_.empty() ? b - a : simplify(b - a), fuel);
+}
+
+bool SizeFacts::may_be_one(const Dim& dim) const {
+  const Interval range = interval(dim);
+  int64_t step = 0;
+  for (const Term& term : dim.terms()) step = std::gcd(step, term.coefficient);
+  return range.low <= 1 && 1 <= range.high && (step == 0 || (dim.offset() - 1) % step == 0);
+}
+
+Interval SizeFacts::interval(const Dim& dim) const {
+  Interval sum{dim.offset(), dim.offset()};
+  for (const Term& term : dim.terms()) {
+    Interval value{term.coefficient, term.coefficient};
+    for (const auto& atom : term.factors) value = value * interval(*atom);
+    sum = sum + value;
+  }
+  return sum;
+}
+
+Interval SizeFacts::interval(const Atom& atom) const {
+  if (atom.kind == AtomKind::kSymbol) {
+    const auto found = ranges_.find(atom.name);
+    return found == ranges_.end() ? Interval{0, kMaxSize} : found->second;
+  }
+  if (atom.kind == AtomKind::kIndex) {
+    if (static_cast<size_t>(atom.id) >= index_extents_.size()) return {0, kInfinity};
+    const int64_t extent = interval(index_extents_[atom.id]).high;
+    return {0, extent == kInfinity ? kInfinity : std::max<int64_t>(extent, 1) - 1};
+  }
+  const Interval a = interval(atom.lhs);
+  const Interval b = interval(atom.rhs);
+  switch (atom.kind) {
+    case AtomKind::kMin: return {std::min(a.low, b.low), std::min(a.high, b.high)};
+    case AtomKind::kMax: return {std::max(a.low, b.low), std::max(a.high, b.high)};
+    case AtomKind::kFloorDiv: return floor_divide(a, b);
+    default: return {std::min(a.low, b.low), std::max(a.high, b.high)};
+  }
+}
+
+// Intervals forget that two terms share a variable. So replace one atom at a time by a symbolic
+// bound, on the side that can only make the expression smaller, and let the terms cancel.
+bool SizeFacts::prove_nonnegative(const Dim& dim, int& fuel) const {
+  const Interval range = interval(dim);
+  if (range.low >= 0) return true;
+  if (range.high < 0 || --fuel < 0) return false;
+  if (std::ranges::any_of(nonnegative_,
+                          [&](const Dim& known) { return interval(dim - known).low >= 0; })) {
+    return true;
+  }
+  // Compound atoms and indices are bounded in terms of symbols, so they go first.
+  std::vector<Dim> atoms;
+  for (const Term& term : dim.terms()) {
+    for (const auto& atom : term.factors) atoms.emplace_back(Term{1, {atom}});
+  }
+  std::ranges::sort(atoms, std::greater());
+  atoms.erase(std::unique(atoms.begin(), atoms.end()), atoms.end());
+  return std::ranges::any_of(
+      atoms, [&](const Dim& atom) { return fuel > 0 && prove_by_bounding(dim, atom, fuel); });
+}
+
+bool SizeFacts::prove_by_bounding(const Dim& dim, const Dim& atom_dim, int& fuel) const {
+  const auto linear = dim.linear_in(atom_dim);
+  if (!linear) return false;
+  const Interval slope = interval(linear->slope);
+  const bool rising = slope.low >= 0;
+  const bool falling = slope.high <= 0;
+  const auto holds_at = [&](const Dim& bound) {
+    return prove_nonnegative(linear->slope * bound + linear->rest, fuel);
+  };
+
+  const Atom& atom = *atom_dim.atom();
+  switch (atom.kind) {
+    case AtomKind::kSymbol: return rising && holds_at(interval(atom).low);
+    case AtomKind::kIndex:
+      if (rising) return holds_at(0);
+      return falling && static_cast<size_t>(atom.id) < index_extents_.size() &&
+             holds_at(index_extents_[atom.id] - 1);
+    case AtomKind::kFloorDiv: {
+      // c * floordiv(x, c) lies between x - c + 1 and x. Scale the whole claim by c.
+      const auto c = atom.rhs.constant();
+      if (!c || *c > (1 << 20) || !(rising || falling)) return false;
+      const Dim bound = rising ? atom.lhs - *c + 1 : atom.lhs;
+      return prove_nonnegative(linear->slope * bound + linear->rest * *c + *c - 1, fuel);
+    }
+    default:
+      if ((atom.kind == AtomKind::kMin && falling) || (atom.kind == AtomKind::kMax && rising)) {
+        return holds_at(atom.lhs) || holds_at(atom.rhs);
+      }
+      return holds_at(atom.lhs) && holds_at(atom.rhs);  // The atom is one of the two.
+  }
+}
+
+}  // namespace ferrule::ir

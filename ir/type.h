@@ -1,0 +1,87 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "ir/dim.h"
+#include "ir/dtype.h"
+
+namespace ferrule::ir {
+
+inline constexpr size_t kMaxRank = 32;
+
+/// Tensors of up to this many elements are written inline, folded, and may carry symbolic values.
+inline constexpr int64_t kSmallTensorSize = 64;
+
+/// Where a value lives. An unplaced value may be used with a value on any device.
+struct DeviceScope {
+  enum class Kind : uint8_t { kUnplaced, kCpu, kCuda };
+
+  Kind kind = Kind::kUnplaced;
+  int ordinal = 0;
+  std::string memory_space = {};  ///< Empty for the device's main memory.
+
+  bool placed() const { return kind != Kind::kUnplaced; }
+  std::string str() const;
+  friend bool operator==(const DeviceScope&, const DeviceScope&) = default;
+};
+
+/// A dense, row-major array.
+struct TensorType {
+  DType dtype;
+  Shape shape;
+  DeviceScope device = {};
+  /// The elements in row-major order, for a small integer tensor that follows from sizes alone.
+  std::optional<std::vector<Dim>> values = {};
+
+  size_t rank() const { return shape.size(); }
+  Dim element_count() const { return product(shape); }
+  Dim byte_count() const { return element_count() * byte_width(dtype); }
+  bool is_small() const;
+  std::string str() const;
+};
+
+/// A list of sizes that the host has computed.
+struct ShapeType {
+  Shape dims;
+};
+
+/// Raw memory, from which tensors are carved.
+struct StorageType {};
+
+struct Type;
+
+/// Several results, or none.
+struct TupleType {
+  std::vector<Type> fields;
+};
+
+struct Type {
+  std::variant<TensorType, ShapeType, StorageType, TupleType> form;
+
+  template <typename Form>
+  const Form* as() const {
+    return std::get_if<Form>(&form);
+  }
+
+  /// Throws ProgramError if this is anything else.
+  const TensorType& tensor() const;
+
+  /// A tuple's fields; anything else counts as its own only field.
+  std::vector<Type> fields() const;
+  static Type from_fields(std::vector<Type> fields);
+
+  std::string str() const;
+};
+
+class SizeFacts;
+
+Type simplify(const Type& type, const SizeFacts& facts);
+
+/// Whether a value of one type may stand for a value of the other. Ignores symbolic values.
+bool provably_equal(const Type& a, const Type& b, const SizeFacts& facts);
+
+}  // namespace ferrule::ir
