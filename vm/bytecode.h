@@ -1,0 +1,85 @@
+// The instruction set. One table drives the encoder, the verifier, the disassembler and dispatch.
+//
+// Code is a sequence of 64-bit words: an opcode, then one word for each operand; a list is its
+// length followed by its items. Integer registers (i0, i1, ...) hold sizes; object registers
+// (r0, r1, ...) hold tensors, shapes and storage.
+#pragma once
+
+#include <cstdint>
+#include <initializer_list>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "vm/format_generated.h"
+
+namespace ferrule::vm {
+
+enum class OperandKind : uint8_t {
+  kInteger,  ///< An integer register.
+  kObject,   ///< An object register.
+  kIntegers,
+  kObjects,
+  kImmediate,
+  kElementType,
+  kWeight,
+  kCheckSite,
+  kLaunchSite,
+};
+
+// A row's position is its opcode in saved files, so new rows go at the end. The destination comes
+// first. Arithmetic that overflows is an error.
+// clang-format off
+#define FERRULE_OPCODES(X)                                                                         \
+  X(Return, kObjects)                               /* ends the call with these tensors */         \
+  X(LoadInteger, kInteger, kImmediate)              /* a = b */                                    \
+  X(Add, kInteger, kInteger, kInteger)              /* a = b + c */                                \
+  X(Multiply, kInteger, kInteger, kInteger)         /* a = b * c */                                \
+  X(FloorDivide, kInteger, kInteger, kInteger)      /* a = floor(b / max(c, 1)) */                 \
+  X(Minimum, kInteger, kInteger, kInteger)          /* a = min(b, c) */                            \
+  X(Maximum, kInteger, kInteger, kInteger)          /* a = max(b, c) */                            \
+  X(Broadcast, kInteger, kInteger, kInteger)        /* a = b, or c if b is 1 */                    \
+  X(RequireEqual, kInteger, kInteger, kCheckSite)   /* fails unless a == b */                      \
+  X(RequireAtMost, kInteger, kInteger, kCheckSite)  /* fails unless a <= b */                      \
+  X(RequireBroadcast, kInteger, kInteger, kCheckSite) /* fails unless a == b, or one is 1 */       \
+  X(LoadWeight, kObject, kWeight)                   /* a = a constant tensor of the file */        \
+  X(MakeShape, kObject, kIntegers)                  /* a = the shape b */                          \
+  X(AllocStorage, kObject, kInteger)                /* a = b new bytes */                          \
+  X(AllocArena, kObject, kInteger)                  /* a = b bytes that later calls reuse */       \
+  X(View, kObject, kObject, kObject, kInteger, kElementType) /* a = shape c, d bytes into b */     \
+  X(Launch, kLaunchSite, kInteger, kInteger, kInteger, kObjects, kIntegers)                        \
+    /* runs b tasks of about c cycles in all, with d bytes of scratch, on buffers e and sizes f */
+// clang-format on
+
+enum class Opcode : uint8_t {
+#define X(name, ...) k##name,
+  FERRULE_OPCODES(X)
+#undef X
+};
+
+struct OpcodeInfo {
+  std::string_view name;
+  std::vector<OperandKind> operands;
+};
+
+std::span<const OpcodeInfo> opcodes();
+
+/// One word, or the items of a list.
+struct Operand {
+  Operand(int64_t word) : words{word} {}
+  Operand(std::vector<int64_t> list) : words(std::move(list)) {}
+
+  std::vector<int64_t> words;
+};
+
+void encode(Opcode opcode, std::initializer_list<Operand> operands, std::vector<int64_t>& code);
+
+/// Throws a format error unless every operand of `function` is in range and its code ends in a
+/// return. The interpreter relies on this, and checks only what depends on the inputs.
+void verify_bytecode(const format::Program& program, const format::Function& function);
+
+/// One line for each instruction of a verified function.
+std::string disassemble(const format::Program& program, const format::Function& function);
+
+}  // namespace ferrule::vm

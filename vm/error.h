@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+#include <sstream>
+#include <stdexcept>
+#include <string>
+
+namespace ferrule::vm {
+
+enum class ErrorKind : uint8_t {
+  kRun,           ///< A run failed for a reason not listed below.
+  kInput,         ///< The inputs are not ones that the model accepts.
+  kResource,      ///< The machine refused memory, a thread or a descriptor.
+  kFormat,        ///< The file cannot be read, is damaged, or is not a .fvm.
+  kIncompatible,  ///< The file needs another CPU or a newer Ferrule.
+};
+
+template <typename... Parts>
+std::string concatenate(const Parts&... parts) {
+  std::ostringstream text;
+  (text << ... << parts);
+  return text.str();
+}
+
+class Error : public std::runtime_error {
+ public:
+  template <typename... Parts>
+  explicit Error(ErrorKind kind, const Parts&... message)
+      : std::runtime_error(concatenate(message...)), kind_(kind) {}
+
+  ErrorKind kind() const { return kind_; }
+
+ private:
+  ErrorKind kind_;
+};
+
+}  // namespace ferrule::vm
