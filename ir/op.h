@@ -77,7 +77,10 @@ struct OpDef {
   Formula (*element)(const OpArgs& args, const TensorType& result, const Index& index,
                      Element& element) = nullptr;
 
-  /// Set instead of the two above by a composed op, which is expanded as soon as it is called.
+  /// For an op that rearranges its operand's elements: where the one at `source` goes.
+  Index (*destination)(const OpArgs& args, const Index& source, const SizeFacts& facts) = nullptr;
+
+  /// Set instead of the three above by a composed op, which is expanded as soon as it is called.
   Expr (*compose)(const OpArgs& args, Builder& builder) = nullptr;
 };
 

@@ -28,6 +28,10 @@ Formula reshape_element(const OpArgs& args, const TensorType& result, const Inde
   return e.read(0, reshape_index(index, result.shape, args[0].shape, e.facts()));
 }
 
+Index reshape_destination(const OpArgs& args, const Index& source, const SizeFacts& facts) {
+  return reshape_index(source, args[0].shape, args.dims("shape"), facts);
+}
+
 Type infer_transpose(const OpArgs& args, Builder& /*builder*/) {
   Shape shape;
   for (const size_t axis : args.axes("axes", args[0].rank())) shape.push_back(args[0].shape[axis]);
@@ -41,6 +45,12 @@ Formula transpose_element(const OpArgs& args, const TensorType& /*result*/, cons
   Index source(index.size());
   for (size_t i = 0; i < index.size(); ++i) source[axes[i]] = index[i];
   return e.read(0, source);
+}
+
+Index transpose_destination(const OpArgs& args, const Index& source, const SizeFacts& /*facts*/) {
+  Index index;
+  for (const size_t axis : args.axes("axes", source.size())) index.push_back(source[axis]);
+  return index;
 }
 
 Type infer_broadcast(const OpArgs& args, Builder& builder) {
@@ -187,11 +197,19 @@ OpDef movement(std::string_view name, size_t arity, std::vector<AttributeSpec> a
           .element = element};
 }
 
+OpDef rearrangement(OpDef op, decltype(OpDef::destination) destination) {
+  op.destination = destination;
+  return op;
+}
+
 }  // namespace
 
-const OpDef kReshape = movement("reshape", 1, {{"shape", kDims}}, infer_reshape, reshape_element);
+const OpDef kReshape =
+    rearrangement(movement("reshape", 1, {{"shape", kDims}}, infer_reshape, reshape_element),
+                  reshape_destination);
 const OpDef kTranspose =
-    movement("transpose", 1, {{"axes", kDims}}, infer_transpose, transpose_element);
+    rearrangement(movement("transpose", 1, {{"axes", kDims}}, infer_transpose, transpose_element),
+                  transpose_destination);
 const OpDef kBroadcast =
     movement("broadcast", 1, {{"shape", kDims}}, infer_broadcast, broadcast_element);
 const OpDef kSlice = movement("slice", 1, {{"starts", kDims}, {"steps", kDims}, {"shape", kDims}},
