@@ -83,6 +83,7 @@ Dim::Dim(std::vector<Term> terms, int64_t offset) : offset_(offset) {
 
   size_t complexity = 0;
   for (const Term& term : merged) {
+    checked_multiply(term.coefficient, -1);  // Every coefficient must have a magnitude.
     for (const Factor& atom : term.factors) {
       complexity += 1 + atom->lhs.complexity() + atom->rhs.complexity();
     }

@@ -112,7 +112,7 @@ Dim SizeFacts::floor_div(const Dim& a, const Dim& b) const {
 Dim SizeFacts::floor_div_by_constant(const Dim& a, int64_t divisor) const {
   if (divisor <= 1) return a;
   if (a.constant()) return apply(AtomKind::kFloorDiv, a.offset(), divisor);
-  const Dim quotient = whole_part(a, Term{divisor, {}});
+  Dim quotient = whole_part(a, Term{divisor, {}});
   const Dim rest = a - quotient * divisor;
   if (is_remainder(rest, divisor)) return quotient;
 

@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "ir/error.h"
+
 namespace ferrule::ir {
 namespace {
 
@@ -40,10 +42,14 @@ Interval operator*(Interval a, Interval b) {
 }
 
 Interval floor_divide(Interval a, Interval b) {
-  const auto divide = [](int64_t x, int64_t y) {
-    return is_infinite(x) ? x : apply(AtomKind::kFloorDiv, x, y);
+  const auto divide = [](int64_t x, int64_t y, int64_t unbounded) -> int64_t {
+    if (x == unbounded) return x;
+    if (y == kInfinity) return x < 0 ? -1 : 0;
+    return apply(AtomKind::kFloorDiv, x, y);
   };
-  return {divide(a.low, a.low < 0 ? b.low : b.high), divide(a.high, a.high < 0 ? b.high : b.low)};
+  const int64_t least_divisor = std::min(b.low, kInfinity - 1);
+  return {divide(a.low, a.low < 0 ? least_divisor : b.high, kMinusInfinity),
+          divide(a.high, a.high < 0 ? b.high : least_divisor, kInfinity)};
 }
 
 // `min(x, c)` with c > 1 is 1 exactly when x is.
@@ -111,7 +117,7 @@ void SizeFacts::assume_nonnegative(const Dim& dim) {
   Interval range = interval(symbol);
   const int64_t bound = apply(AtomKind::kFloorDiv, dim.offset(), std::abs(term.coefficient));
   if (term.coefficient > 0) {
-    range.low = std::max(range.low, -bound);
+    range.low = std::max(range.low, -std::max(bound, -kInfinity));
   } else {
     range.high = std::min(range.high, bound);
   }
@@ -183,8 +189,10 @@ bool SizeFacts::refutes(const Condition& condition) const {
   if (condition.relation == Relation::kBroadcastable && (may_be_one(a) || may_be_one(b))) {
     return false;
   }
-  return provably_less_equal(b + 1, a) ||
-         (condition.relation != Relation::kLessEqual && provably_less_equal(a + 1, b));
+  const auto provably_less = [&](const Dim& x, const Dim& y) {
+    return x.offset() != kInfinity && provably_less_equal(x + 1, y);
+  };
+  return provably_less(b, a) || (condition.relation != Relation::kLessEqual && provably_less(a, b));
 }
 
 bool SizeFacts::provably_equal(const Dim& a, const Dim& b) const {
@@ -195,17 +203,27 @@ bool SizeFacts::provably_less_equal(const Dim& a, const Dim& b) const {
   if (a.constant() && b.constant()) return a.offset() <= b.offset();
   const Interval x = interval(a);
   const Interval y = interval(b);
-  if (x.high <= y.low && !is_infinite(x.high)) return true;
+  if (x.high <= y.low && x.high != kInfinity && y.low != kMinusInfinity) return true;
   if (x.low > y.high) return false;
-  int fuel = kProofFuel;
-  return prove_nonnegative(eliminated_.empty() ? b - a : simplify(b - a), fuel);
+  const auto is_eliminated = [&](const Atom& atom) {
+    return atom.kind == AtomKind::kSymbol && eliminated_.contains(Dim(atom));
+  };
+  try {
+    // Simplifying asks for proofs at every level, so to simplify in each of those is exponential.
+    const Dim slack = b - a;
+    const bool stale = !eliminated_.empty() && slack.any_atom(is_eliminated);
+    int fuel = kProofFuel;
+    return prove_nonnegative(stale ? simplify(slack) : slack, fuel);
+  } catch (const ProgramError&) {
+    return false;  // A step of the proof overflowed, which is no fault of the program.
+  }
 }
 
 bool SizeFacts::may_be_one(const Dim& dim) const {
   const Interval range = interval(dim);
   int64_t step = 0;
   for (const Term& term : dim.terms()) step = std::gcd(step, term.coefficient);
-  return range.low <= 1 && 1 <= range.high && (step == 0 || (dim.offset() - 1) % step == 0);
+  return range.low <= 1 && 1 <= range.high && (step == 0 || (dim.offset() % step - 1) % step == 0);
 }
 
 Interval SizeFacts::interval(const Dim& dim) const {
