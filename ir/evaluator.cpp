@@ -160,7 +160,10 @@ class Evaluator {
   }
 
   std::vector<Tensor> fields_of(const Expr& expr) {
-    if (const auto* kernel = expr->as<Kernel>()) return run(kernel->body);
+    if (const auto* kernel = expr->as<Kernel>()) {
+      if (kernel->destinations.empty()) return run(kernel->body);
+      throw ProgramError("the evaluator runs no kernel that has destinations");
+    }
     const auto* check = expr->as<Check>();
     if (check == nullptr) return {value_of(expr)};
     const Condition& condition = check->condition;

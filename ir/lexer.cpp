@@ -12,6 +12,7 @@ namespace {
 using Kind = Token::Kind;
 
 constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+constexpr std::string_view kLineEnds = "\r\n";
 
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 
@@ -54,8 +55,8 @@ Span Lexer::span(const Token& token) const { return Span(fmt::format("{}:{}", fi
 
 void Lexer::fail(const Token& token, std::string_view message) const {
   constexpr size_t kContext = 100;
-  const size_t line_begin = text_.substr(0, token.offset).rfind('\n') + 1;
-  const size_t line_end = std::min(text_.find_first_of("\r\n", token.offset), text_.size());
+  const size_t line_begin = text_.substr(0, token.offset).find_last_of(kLineEnds) + 1;
+  const size_t line_end = std::min(text_.find_first_of(kLineEnds, token.offset), text_.size());
   size_t begin = token.offset - std::min(token.offset - line_begin, kContext);
   size_t end = std::min(line_end, token.offset + kContext);
   while (begin > line_begin && continues_character(text_[begin])) --begin;
@@ -83,9 +84,9 @@ void Lexer::skip_blanks() {
   while (position_ < text_.size()) {
     const char c = lookahead();
     if (c == '/' && lookahead(1) == '/') {
-      position_ = std::min(text_.find('\n', position_), text_.size());
+      position_ = std::min(text_.find_first_of(kLineEnds, position_), text_.size());
     } else if (c == ' ' || c == '\t' || c == '\r' || c == '\n') {
-      line_ += c == '\n' ? 1 : 0;
+      line_ += c == '\n' || (c == '\r' && lookahead(1) != '\n') ? 1 : 0;
       ++position_;
     } else {
       return;

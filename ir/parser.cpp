@@ -1,5 +1,6 @@
 #include "ir/parser.h"
 
+#include <ranges>
 #include <unordered_map>
 
 #include "ir/builder.h"
@@ -44,7 +45,8 @@ class Parser {
     }
     Module module;
     while (lexer_.peek().kind != Kind::kEnd) {
-      located(lexer_.peek(), [&] { item(module); });
+      const Token first = lexer_.peek();
+      located(first, [&] { item(module); });
     }
     return module;
   }
@@ -52,7 +54,7 @@ class Parser {
  private:
   // Gives an error from type inference or size arithmetic its place in the text.
   template <typename Action>
-  std::invoke_result_t<Action> located(Token token, Action action) {
+  std::invoke_result_t<Action> located(const Token& token, Action action) {
     try {
       return action();
     } catch (const SyntaxError&) {
@@ -127,7 +129,8 @@ class Parser {
     const ValueParser::Nested nested(values_);
     lexer_.expect("{");
     while (!lexer_.accept("return")) {
-      located(lexer_.peek(), [&] { binding(builder); });
+      const Token first = lexer_.peek();
+      located(first, [&] { binding(first, builder); });
       lexer_.accept(";");
     }
     std::vector<Expr> results;
@@ -136,8 +139,7 @@ class Parser {
     return builder.finish(std::move(results));
   }
 
-  void binding(Builder& builder) {
-    const Token first = lexer_.peek();
+  void binding(const Token& first, Builder& builder) {
     builder.set_span(lexer_.span(first));
     std::vector<Declaration> names;
     if (first.kind == Kind::kVariable) {
@@ -235,8 +237,8 @@ class Parser {
 
   Expr variable() {
     const Token name = lexer_.expect(Kind::kVariable, "a variable");
-    for (auto scope = scopes_.rbegin(); scope != scopes_.rend(); ++scope) {
-      if (const auto found = scope->find(name.text); found != scope->end()) return found->second;
+    for (const auto& scope : std::views::reverse(scopes_)) {
+      if (const auto found = scope.find(name.text); found != scope.end()) return found->second;
     }
     lexer_.fail(name, "this variable is not defined");
   }

@@ -64,7 +64,8 @@ class FunctionPrinter {
   std::string print(const Block& block, const std::string& indent) {
     std::string text = "{\n";
     for (const Binding& binding : block.bindings) text += print(binding, indent + "  ");
-    text += fmt::format("{0}  return {1}\n{0}}}", indent, print(block.results));
+    text += fmt::format("{0}  return{1}{2}\n{0}}}", indent, block.results.empty() ? "" : " ",
+                        print(block.results));
     for (const Binding& binding : block.bindings) {
       for (const Expr& var : binding.vars) taken_.erase(names_[var.get()]);
     }

@@ -15,7 +15,7 @@ struct PrintOptions {
 };
 
 /// Text that `parse` reads back to a module that prints the same. Weights are declared without
-/// their data.
+/// their data, and a call without an origin gains its line in the text as one.
 std::string print(const Module& module, const PrintOptions& options = {});
 std::string print(const Function& function, const PrintOptions& options = {});
 

@@ -91,12 +91,15 @@ class FunctionVerifier {
     }
     if (value.as<Call>() != nullptr) {
       verify_call(value, kernel);
-    } else if (kernel != nullptr || value.is_atom()) {
-      throw ProgramError("expected a call");
     } else if (const auto* check = value.as<Check>()) {
+      if (kernel != nullptr) {
+        throw ProgramError("the check {} must come before the kernel", check->condition.str());
+      }
       verify_dim(check->condition.lhs);
       verify_dim(check->condition.rhs);
       replay_.append(binding);
+    } else if (kernel != nullptr || value.is_atom()) {
+      throw ProgramError("expected a call");
     } else {
       verify_kernel(*value.as<Kernel>());
     }
