@@ -3,7 +3,8 @@ find_program(FLATC flatc REQUIRED)
 set(generated_dir ${CMAKE_CURRENT_BINARY_DIR}/generated)
 add_custom_command(
   OUTPUT ${generated_dir}/vm/format_generated.h
-  COMMAND ${FLATC} --cpp --scoped-enums -o ${generated_dir}/vm ${CMAKE_CURRENT_SOURCE_DIR}/format.fbs
+  COMMAND ${FLATC} --cpp --scoped-enums -o ${generated_dir}/vm
+          ${CMAKE_CURRENT_SOURCE_DIR}/format.fbs
   DEPENDS format.fbs)
 
 ferrule_library(vm)

@@ -43,6 +43,9 @@ Header read_header(std::span<const std::byte> start, uint64_t file_size) {
   std::copy_n(start.begin(), std::min(start.size(), sizeof header),
               reinterpret_cast<std::byte*>(&header));
   if (header.magic != kMagic) throw Error(ErrorKind::kFormat, "it is not a .fvm file");
+  if (file_size < sizeof header) {
+    throw Error(ErrorKind::kFormat, "it is cut short: it has only ", file_size, " bytes");
+  }
   if (header.version > kFormatVersion) {
     throw Error(ErrorKind::kIncompatible, "it has format version ", header.version,
                 ", and this Ferrule reads up to ", kFormatVersion, ": a newer one is needed");

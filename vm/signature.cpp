@@ -7,7 +7,7 @@ namespace {
 
 // Such as "seq = 7 (axis 1 of input 'ids')", for the first axis that binds `symbol`.
 std::string describe_symbol(const format::Function& function, uint32_t symbol, int64_t value) {
-  const std::string text = concatenate(function.symbols()->Get(symbol)->str(), " = ", value);
+  std::string text = concatenate(function.symbols()->Get(symbol)->str(), " = ", value);
   for (const format::Parameter* input : *function.inputs()) {
     for (uint32_t axis = 0; axis < input->shape()->size(); ++axis) {
       if (input->shape()->Get(axis)->symbol() == static_cast<int64_t>(symbol)) {

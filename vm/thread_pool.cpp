@@ -41,10 +41,16 @@ int usable_cores() {
                                                          : ThreadPool::kMaxThreads;
 }
 
+int checked_size(int threads) {
+  if (threads >= 1 && threads <= ThreadPool::kMaxThreads) return threads;
+  throw Error(ErrorKind::kInput, "threads must be from 1 to ", ThreadPool::kMaxThreads, ", not ",
+              threads);
+}
+
 }  // namespace
 
 ThreadPool::ThreadPool(int threads)
-    : shares_(threads), workers_(std::make_unique<Workers>()), process_(getpid()) {
+    : shares_(checked_size(threads)), workers_(std::make_unique<Workers>()), process_(getpid()) {
   try {
     for (int thread = 1; thread < threads; ++thread) {
       workers_->threads.emplace_back([this, thread] { serve(thread); });
@@ -90,7 +96,7 @@ void ThreadPool::run(int64_t tasks, int64_t grain, const Job& job) {
     return;
   }
   job_ = &job;
-  grain_ = grain;
+  grain_ = std::max<int64_t>(grain, 1);
   const auto boundary = [&](int thread) {
     return tasks / size() * thread + std::min<int64_t>(thread, tasks % size());
   };
@@ -108,6 +114,7 @@ void ThreadPool::run(int64_t tasks, int64_t grain, const Job& job) {
   take_tasks(0);
   ++epoch_;
   while (!poll([&] { return working_ == 0; })) {
+    if (getpid() != process_) working_ = 0;  // A worker was counted in at the moment of a fork.
   }
   busy_.store(false, std::memory_order_release);
 }
