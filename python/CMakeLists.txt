@@ -1,0 +1,11 @@
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(pybind11 3 CONFIG REQUIRED)
+
+# Two modules, so that a process that only runs saved files never loads LLVM.
+pybind11_add_module(_compiler NO_EXTRAS bindings/compiler_module.cpp)
+target_link_libraries(_compiler PRIVATE ferrule_codegen)
+
+pybind11_add_module(_vm NO_EXTRAS bindings/vm_module.cpp bindings/arrays.cpp)
+target_link_libraries(_vm PRIVATE ferrule_vm)
+
+install(TARGETS _compiler _vm LIBRARY DESTINATION ferrule)

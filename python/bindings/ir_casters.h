@@ -1,0 +1,73 @@
+// The Python spelling of IR values. A size is an int if it is constant and a `Dim` otherwise, a
+// dtype is its name in NumPy, and a tensor is an array.
+#pragma once
+
+#include <pybind11/numpy.h>
+#include <pybind11/pybind11.h>
+
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "ir/error.h"
+#include "ir/tensor.h"
+
+namespace ferrule::python {
+
+namespace py = pybind11;
+
+/// What the Python class `Dim` holds: a size that is not a constant.
+struct SymbolicDim {
+  ir::Dim dim;
+};
+
+inline ir::DType to_dtype(const std::string& numpy_name) {
+  const auto dtype = ir::dtype_from_numpy_name(numpy_name);
+  if (!dtype) throw ir::ProgramError("the dtype {} is not supported", numpy_name);
+  return *dtype;
+}
+
+/// Shares the memory of a contiguous, aligned array, which must not change afterwards.
+inline ir::Tensor to_tensor(const py::array& given) {
+  const ir::DType dtype = to_dtype(py::str(given.dtype()));
+  py::array array = py::module_::import("numpy").attr("require")(given, py::none(), "CA");
+  std::vector<int64_t> shape(array.shape(), array.shape() + array.ndim());
+  const auto* data = static_cast<const std::byte*>(array.data());
+  const auto release = [owner = array.release()](const std::byte* /*data*/) {
+    const py::gil_scoped_acquire locked;  // The last copy may die while the compiler runs.
+    owner.dec_ref();
+  };
+  return {dtype, std::move(shape), std::shared_ptr<const std::byte>(data, release)};
+}
+
+inline py::array copy_to_array(const ir::Tensor& tensor) {
+  return {py::dtype(std::string(numpy_name(tensor.dtype()))), tensor.shape(),
+          tensor.bytes().data()};
+}
+
+}  // namespace ferrule::python
+
+template <>
+struct pybind11::detail::type_caster<ferrule::ir::Dim> {
+  using SymbolicDim = ferrule::python::SymbolicDim;
+
+  PYBIND11_TYPE_CASTER(ferrule::ir::Dim, const_name("int | Dim"));
+
+  bool load(handle source, bool /*convert*/) {
+    if (isinstance<SymbolicDim>(source)) {
+      value = source.cast<const SymbolicDim&>().dim;
+      return true;
+    }
+    if (!isinstance<int_>(source)) return false;
+    int overflow = 0;
+    value = PyLong_AsLongLongAndOverflow(source.ptr(), &overflow);
+    if (overflow != 0) throw ferrule::ir::ProgramError("a size overflows 64 bits");
+    return true;
+  }
+
+  static handle cast(const ferrule::ir::Dim& dim, return_value_policy /*policy*/,
+                     handle /*parent*/) {
+    if (dim.constant()) return int_(dim.offset()).release();
+    return pybind11::cast(SymbolicDim{dim}).release();
+  }
+};

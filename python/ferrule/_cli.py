@@ -1,0 +1,188 @@
+"""The `ferrule` command."""
+
+import argparse
+import os
+import signal
+import statistics
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+import ferrule
+from ferrule._cli_arrays import made_up_inputs, read_inputs, write_arrays
+from ferrule._runtime import TensorInfo
+
+_INTERRUPTED = 128 + signal.SIGINT
+_BROKEN_PIPE = 128 + signal.SIGPIPE
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parse(sys.argv[1:] if argv is None else argv)
+    try:
+        arguments.command(arguments)
+        sys.stdout.flush()
+    except ferrule.InternalError as error:
+        return _fail(f"{error} (this is a bug in Ferrule)")
+    except ferrule.Error as error:
+        return _fail(str(error))
+    except MemoryError as error:
+        return _fail(str(error) or "out of memory")
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except BrokenPipeError:
+        # Python flushes again as it exits, and would complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _BROKEN_PIPE
+    return 0
+
+
+def _fail(message: str) -> int:
+    print(f"ferrule: error: {message}", file=sys.stderr)
+    return 1
+
+
+def _parse(argv: Sequence[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="ferrule", description="Compile a model once, and run it at any shape."
+    )
+    commands = parser.add_subparsers(required=True)
+
+    compile_ = commands.add_parser("compile", help="compile an ONNX model to a .fvm file")
+    compile_.set_defaults(command=_compile)
+    compile_.add_argument("model", type=Path, help="an ONNX file")
+    compile_.add_argument(
+        "-o", "--output", type=Path, help="default: the model's name with .fvm, in this folder"
+    )
+    compile_.add_argument(
+        "--target", default="cpu", help="cpu (this machine, the default), or such as cpu:x86-64-v3"
+    )
+
+    run = commands.add_parser("run", help="run a .fvm file on arrays from files")
+    run.set_defaults(command=_run)
+    _add_run_arguments(run)
+    run.add_argument("-o", "--output", type=Path, help="save the results in this .npz file")
+
+    bench = commands.add_parser("bench", help="time a .fvm file")
+    bench.set_defaults(command=_bench)
+    _add_run_arguments(bench)
+    bench.add_argument(
+        "--dim",
+        action="append",
+        default=[],
+        type=_named_size,
+        metavar="NAME=SIZE",
+        help="a size for the inputs that are not given, which are made up",
+    )
+    bench.add_argument("--runs", type=_positive, default=100, help="default: %(default)s")
+
+    inspect = commands.add_parser("inspect", help="describe a .fvm file, running none of its code")
+    inspect.set_defaults(command=_inspect)
+    inspect.add_argument("file", type=Path, help="a .fvm file")
+    inspect.add_argument("--kernels", action="store_true", help="list every kernel call")
+    inspect.add_argument("--bytecode", action="store_true", help="list the bytecode")
+
+    # argparse takes a list of positionals only up to the first option; inputs may follow it too.
+    arguments, rest = parser.parse_known_args(argv)
+    if rest and ("inputs" not in arguments or any(word.startswith("-") for word in rest)):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if rest:
+        arguments.inputs += rest
+    return arguments
+
+
+def _add_run_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", type=Path, help="a .fvm file")
+    parser.add_argument(
+        "inputs", nargs="*", metavar="INPUT", help="NAME=FILE.npy, or a .npz file of named inputs"
+    )
+    parser.add_argument("--threads", type=_positive, help="default: one for each usable core")
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) == 0:
+        raise argparse.ArgumentTypeError(f"expected a positive number, got {text!r}")
+    return int(text)
+
+
+def _named_size(text: str) -> tuple[str, int]:
+    name, _, size = text.rpartition("=")
+    if not name or not size.isdecimal():
+        raise argparse.ArgumentTypeError(f"expected NAME=SIZE, got {text!r}")
+    return name, int(size)
+
+
+def _compile(arguments: argparse.Namespace) -> None:
+    output = arguments.output or Path(f"{arguments.model.stem}.fvm")
+    start = time.perf_counter()
+    module = ferrule.from_onnx(arguments.model)
+    if os.path.realpath(output) == os.path.realpath(arguments.model):
+        raise ferrule.Error(f"cannot write {output}: it is the model itself")
+    executable = ferrule.compile(module, arguments.target)
+    executable.save(output)
+    print(
+        f"{output}: {_megabytes(output.stat().st_size)}, "
+        f"{len(executable._native.launches())} kernel calls, "
+        f"compiled in {time.perf_counter() - start:.1f} s"
+    )
+
+
+def _run(arguments: argparse.Namespace) -> None:
+    vm = ferrule.VM(ferrule.load(arguments.file), arguments.threads)
+    outputs = vm.run(read_inputs(arguments.inputs))
+    results = dict(zip(outputs.names, outputs, strict=True))
+    if arguments.output:
+        write_arrays(arguments.output, results)
+    for name, array in results.items():
+        print(TensorInfo(name, array.dtype, array.shape))
+        if not arguments.output:
+            print(np.array2string(array, threshold=100))
+
+
+def _bench(arguments: argparse.Namespace) -> None:
+    executable = ferrule.load(arguments.file)
+    vm = ferrule.VM(executable, arguments.threads)
+    inputs = read_inputs(arguments.inputs)
+    inputs |= made_up_inputs(executable.inputs, inputs, dict(arguments.dim))
+
+    def milliseconds() -> float:
+        start = time.perf_counter()
+        vm.run(inputs)
+        return (time.perf_counter() - start) * 1e3
+
+    first = milliseconds()
+    times = [milliseconds() for _ in range(arguments.runs)]
+    for name, array in inputs.items():
+        print(TensorInfo(name, array.dtype, array.shape))
+    print(
+        f"median {statistics.median(times):.3f} ms, from {min(times):.3f} to {max(times):.3f} "
+        f"(runs: {arguments.runs}, threads: {vm._runner.threads}; first run {first:.3f} ms)"
+    )
+
+
+def _inspect(arguments: argparse.Namespace) -> None:
+    executable = ferrule.load(arguments.file)
+    native = executable._native
+    launches, weights = native.launches(), native.weights()
+    rows = [
+        *(("input", str(each)) for each in executable.inputs),
+        *(("output", str(each)) for each in executable.outputs),
+        *(("metadata", f"{key} = {value}") for key, value in executable.metadata.items()),
+        *(("code", f"{target}, {size / 1e3:.0f} kB") for target, size in native.libraries()),
+        ("weights", f"{len(weights)}, {_megabytes(sum(size for _, size in weights))}"),
+        ("kernels", f"{len({kernel for kernel, _, _ in launches})}, in {len(launches)} calls"),
+    ]
+    for label, text in rows:
+        print(f"{label:<9}{text}")
+    if arguments.kernels:
+        for position, (kernel, ops, origins) in enumerate(launches):
+            print(f"\ncall {position}: {kernel}\n  ops: {ops}")
+            print("".join(f"  from {origin}\n" for origin in origins), end="")
+    if arguments.bytecode:
+        print(f"\n{native.disassemble()}", end="")
+
+
+def _megabytes(size: int) -> str:
+    return f"{size / 1e6:.1f} MB"

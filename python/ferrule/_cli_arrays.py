@@ -1,0 +1,80 @@
+"""The arrays that the command line reads, makes up and writes."""
+
+import zipfile
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from tokenize import TokenError
+
+import numpy as np
+
+from ferrule._errors import InputError
+from ferrule._files import replace_atomically
+from ferrule._runtime import Array, TensorInfo
+
+
+def read_inputs(arguments: Iterable[str]) -> dict[str, Array]:
+    """Each argument is NAME=FILE.npy, or a .npz file whose arrays are named as the inputs."""
+    inputs: dict[str, Array] = {}
+    for argument in arguments:
+        for name, array in _read_argument(argument).items():
+            if name in inputs:
+                raise InputError(f"input '{name}' is given twice")
+            inputs[name] = array
+    return inputs
+
+
+def _read_argument(argument: str) -> dict[str, Array]:
+    name, _, path = argument.partition("=")
+    if not path or argument.endswith(".npz"):
+        name, path = "", argument
+    try:
+        with Path(path).open("rb") as file:
+            loaded = np.load(file)
+            if not isinstance(loaded, np.ndarray):
+                return {key: np.asarray(array) for key, array in loaded.items()}
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror or error}") from error
+    except (ValueError, EOFError, TokenError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"cannot read {path}: it is not a .npy or .npz file of numbers") from error
+    if not name:
+        raise InputError(f"{path} holds one array: say which input it is, as NAME={path}")
+    return {name: loaded}
+
+
+def made_up_inputs(
+    expected: Sequence[TensorInfo], given: Mapping[str, Array], sizes: Mapping[str, int]
+) -> dict[str, Array]:
+    """The inputs that are not given: random floats, or zeros, which are valid indices."""
+    symbols = {size for each in expected for size in each.shape if isinstance(size, str)}
+    if unknown := sorted(sizes.keys() - symbols):
+        raise InputError(f"no input has a size named '{unknown[0]}'; there are {sorted(symbols)}")
+    known: dict[int | str, int] = {}
+    for each in expected:
+        if each.name in given:
+            known.update(zip(each.shape, given[each.name].shape, strict=False))
+    known.update(sizes.items())
+    if unset := sorted(symbols - known.keys()):
+        flags = " ".join(f"--dim {symbol}=N" for symbol in unset)
+        raise InputError(f"some sizes are not known: give inputs, or {flags}")
+
+    random = np.random.default_rng(0)
+    inputs = {}
+    for name, dtype, declared in expected:
+        if name not in given:
+            shape = [known[size] if isinstance(size, str) else size for size in declared]
+            try:
+                inputs[name] = np.zeros(shape, dtype)
+            except ValueError as error:
+                raise InputError(f"input '{name}': the shape {shape} is too large") from error
+            if dtype.kind == "f":
+                random.standard_normal(dtype=dtype, out=inputs[name])
+    return inputs
+
+
+def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
+    """Writes a .npz file. `np.savez` cannot, if an array is named like one of its parameters."""
+    with replace_atomically(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array)

@@ -1,0 +1,37 @@
+"""Making and compiling modules. Each function imports the compiler only when it is called."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from ferrule import _vm
+from ferrule._files import StrPath
+from ferrule._runtime import Executable
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+    from ferrule._compiler import Module
+
+
+def from_onnx(model: StrPath | ModelProto) -> Module:
+    """Imports an ONNX model. Raises ProgramError if it is unreadable, wrong or unsupported."""
+    from ferrule._onnx.importer import import_model
+
+    return import_model(model)
+
+
+def parse(text: str) -> Module:
+    """Reads the text form, which `str(module)` writes."""
+    from ferrule import _compiler
+
+    return _compiler.parse(text)
+
+
+def compile(module: Module, target: str = "cpu") -> Executable:
+    """Compiles for this machine, or for a named instruction set such as "cpu:x86-64-v3"."""
+    from ferrule import _compiler
+
+    if not isinstance(module, _compiler.Module):
+        raise TypeError(f"expected a module from from_onnx or parse, got {type(module).__name__}")
+    return Executable(_vm.Executable(_compiler.compile(module, target)))

@@ -1,0 +1,38 @@
+import os
+from typing import Any
+
+from numpy.typing import NDArray
+from typing_extensions import Buffer
+
+MAX_THREADS: int
+
+def host_supports(target: str, /) -> bool:
+    """Whether this machine runs code for an instruction set, such as "x86-64-v3"."""
+
+class Executable:
+    def __init__(self, image: Buffer, /) -> None:
+        """Copies and verifies the bytes of a .fvm file."""
+
+    @staticmethod
+    def load(path: str | os.PathLike[str], /) -> Executable: ...
+    def __buffer__(self, flags: int, /) -> memoryview: ...
+    def inputs(self) -> list[tuple[str, str, tuple[int | str, ...]]]: ...
+    def outputs(self) -> list[tuple[str, str, tuple[int | str, ...]]]: ...
+    def metadata(self) -> list[tuple[str, str]]: ...
+    def launches(self) -> list[tuple[str, str, list[str]]]:
+        """For each kernel call: the kernel's name, its ops, and the nodes that they came from."""
+
+    def libraries(self) -> list[tuple[str, int]]:
+        """The instruction set of each library of kernels, and its size in bytes."""
+
+    def weights(self) -> list[tuple[str, int]]:
+        """The name of each weight, and its size in bytes."""
+
+    def disassemble(self) -> str: ...
+
+class Runner:
+    def __init__(self, executable: Executable, threads: int | None, /) -> None: ...
+    @property
+    def threads(self) -> int: ...
+    def run(self, inputs: tuple[Any, ...], /) -> tuple[NDArray[Any], ...]: ...
+    def run_by_name(self, inputs: dict[str, Any], /) -> tuple[NDArray[Any], ...]: ...
