@@ -1,0 +1,71 @@
+"""Operators that make a tensor from attributes or sizes."""
+
+import math
+
+import numpy as np
+from onnx import TensorProto
+
+from ferrule._compiler import Expr, constant, literal
+from ferrule._errors import ProgramError
+from ferrule._onnx.context import Context, Size, converts
+from ferrule._onnx.tensors import to_array
+
+
+@converts("Constant")
+def constant_(
+    c: Context,
+    *,
+    value: TensorProto | None = None,
+    value_float: float | None = None,
+    value_floats: list[float] | None = None,
+    value_int: int | None = None,
+    value_ints: list[int] | None = None,
+) -> Expr:
+    given = [] if value is None else [to_array(value)]
+    given += [np.array(x, np.float32) for x in (value_float, value_floats) if x is not None]
+    given += [np.array(x, np.int64) for x in (value_int, value_ints) if x is not None]
+    if len(given) != 1:
+        raise ProgramError(f"expected one value attribute, got {len(given)}")
+    return constant(c.output_name, given[0])
+
+
+@converts("ConstantOfShape")
+def constant_of_shape(c: Context, shape: Expr, *, value: TensorProto | None = None) -> Expr:
+    fill = np.zeros((), np.float32) if value is None else to_array(value)
+    if fill.size != 1:
+        raise ProgramError(f"the value must have one element, got {fill.size}")
+    return c.call("broadcast", literal(fill.reshape(())), shape=c.sizes(shape, "the shape"))
+
+
+@converts("Range")
+def range_(c: Context, start: Expr, limit: Expr, delta: Expr, *, stash_type: int = 1) -> Expr:
+    del stash_type  # It applies only to half types.
+    bounds = (start, limit, delta)
+    if any(x.dtype != start.dtype or c.shape(x) not in ([], [1]) for x in bounds):
+        raise ProgramError("start, limit and delta must be scalars of one dtype")
+    is_float = start.dtype.startswith("float")
+    count = _float_count(*bounds) if is_float else _integer_count(c, *bounds)
+
+    values = c.cast(c.call("iota", size=count), start.dtype)
+    if c.symbolic_values(delta) != [1]:
+        values = c.call("mul", values, delta)
+    return values if c.symbolic_values(start) == [0] else c.call("add", values, start)
+
+
+def _integer_count(c: Context, start: Expr, limit: Expr, delta: Expr) -> Size:
+    [first], [end] = c.sizes(start, "start"), c.sizes(limit, "limit")
+    [step] = c.integers(delta, "delta")
+    if step == 0:
+        raise ProgramError("delta may not be 0")
+    return c.ceil_div(c.max(end - first if step > 0 else first - end, 0), abs(step))
+
+
+def _float_count(start: Expr, limit: Expr, delta: Expr) -> int:
+    first, end, step = (x.constant_data() for x in (start, limit, delta))
+    if first is None or end is None or step is None:
+        raise ProgramError("a range of floats must have constant start, limit and delta")
+    with np.errstate(all="ignore"):
+        count = ((end - first) / step).item()
+    if not math.isfinite(count):
+        raise ProgramError(f"the range from {first} to {end} by {step} has no end")
+    return max(math.ceil(count), 0)

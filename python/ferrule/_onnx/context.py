@@ -1,0 +1,117 @@
+"""What a converter is, and what it has to work with.
+
+A converter takes a Context, then the node's inputs by position (None for one that is left out)
+and its attributes by keyword. So an attribute that a later opset turned into an input, such as
+`axes`, arrives in the same parameter either way, and an attribute that has no parameter is refused.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from ferrule._compiler import Builder, Dim, Expr, literal
+from ferrule._errors import ProgramError
+
+Size = int | Dim
+Integers = Expr | Sequence[int]  # An input or an attribute, depending on the opset.
+Converter = Callable[..., Expr | list[Expr]]
+
+CONVERTERS: dict[str, Converter] = {}
+
+_C = TypeVar("_C", bound=Converter)
+
+
+def converts(op_type: str) -> Callable[[_C], _C]:
+    """Enters a function into CONVERTERS."""
+
+    def register(converter: _C) -> _C:
+        CONVERTERS[op_type] = converter
+        return converter
+
+    return register
+
+
+class Context(Builder):
+    """A Builder that knows about the node being converted."""
+
+    def __init__(self, opset: int) -> None:
+        super().__init__()
+        self.opset = opset
+        self.output_name = ""  # The node's first.
+        self.output_count = 0
+
+    def shared(self, x: Expr) -> Expr:
+        """Binds an intermediate value, so that it can be used twice and computed once."""
+        return self.bind(x, f"{self.output_name}.step")
+
+    def sizes(self, x: Integers, role: str) -> list[Size]:
+        """The elements of an operand that decides the result's shape."""
+        if not isinstance(x, Expr):
+            return list(x)
+        if x.dtype not in ("int16", "int32", "int64"):
+            raise ProgramError(f"{role} must be signed integers, not {x.dtype}")
+        if (data := x.constant_data()) is not None:
+            return list(data.ravel().tolist())
+        if (values := self.symbolic_values(x)) is not None:
+            return values
+        raise ProgramError(
+            f"{role} cannot be worked out from constants and the inputs' shapes, "
+            "and shapes that depend on tensor data are not supported"
+        )
+
+    def integers(self, x: Integers, role: str) -> list[int]:
+        """The elements of an operand that must be the same on every run."""
+        values = self.sizes(x, role)
+        constants = [value for value in values if isinstance(value, int)]
+        if len(constants) != len(values):
+            raise ProgramError(f"{role} must be constant, got {values}")
+        return constants
+
+    def axes(self, x: Integers, rank: int) -> list[int]:
+        """Distinct axes of a tensor of `rank`, none of them negative."""
+        given = self.integers(x, "the axes")
+        axes = [normalize_axis(axis, rank) for axis in given]
+        if len(set(axes)) != len(axes):
+            raise ProgramError(f"the axes {given} name one axis twice")
+        return axes
+
+    def cast(self, x: Expr, dtype: str) -> Expr:
+        return x if x.dtype == dtype else self.call("cast", x, to=dtype)
+
+    def reshape(self, x: Expr, shape: Sequence[Size]) -> Expr:
+        return self.call("reshape", x, shape=shape)
+
+    def scale(self, x: Expr, factor: float) -> Expr:
+        return x if factor == 1 else self.call("mul", x, number(factor, x.dtype))
+
+    def apply_in_shape(self, op: str, x: Expr, operand: Expr) -> Expr:
+        """A binary op under unidirectional broadcasting: only `operand` may be stretched."""
+        if operand.rank > x.rank:
+            raise ProgramError(f"cannot broadcast {self.shape(operand)} to {self.shape(x)}")
+        result = self.call(op, x, operand)
+        for got, want in zip(self.shape(result), self.shape(x), strict=True):
+            self.require_equal(got, want)
+        return result
+
+
+def normalize_axis(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise ProgramError(f"axis {axis} is out of range for rank {rank}")
+    return axis % rank
+
+
+def number(value: float, dtype: str) -> Expr:
+    """A scalar literal. Floats round; an integer dtype must hold `value` exactly."""
+    with np.errstate(all="ignore"):
+        data = np.array(value).astype(dtype)
+    if data.dtype.kind != "f" and data.item() != value:
+        raise ProgramError(f"{value} is not a value of {dtype}")
+    return literal(data)
+
+
+def product(sizes: Iterable[Size]) -> Size:
+    result: Size = 1
+    for size in sizes:
+        result = result * size
+    return result

@@ -1,0 +1,105 @@
+"""Operators that read a tensor's shape, or give its elements another."""
+
+from ferrule._compiler import Expr
+from ferrule._errors import ProgramError
+from ferrule._onnx.context import Context, Integers, Size, converts, product
+
+
+@converts("Shape")
+def shape_(c: Context, x: Expr, *, start: int = 0, end: int | None = None) -> Expr:
+    sizes = c.shape(x)[start:end]
+    return c.call("sizes", values=sizes, shape=[len(sizes)])
+
+
+@converts("Size")
+def size_(c: Context, x: Expr) -> Expr:
+    return c.call("sizes", values=[product(c.shape(x))], shape=[])
+
+
+@converts("Reshape")
+def reshape(c: Context, x: Expr, shape: Expr, *, allowzero: int = 0) -> Expr:
+    old, new = c.shape(x), c.sizes(shape, "the shape")
+    if not allowzero:
+        if 0 in new[len(old) :]:
+            raise ProgramError(f"the shape {new} copies a size that {old} does not have")
+        new[: len(old)] = [_copy_if_zero(c, *pair) for pair in zip(new, old, strict=False)]
+    if new.count(-1) > 1:
+        raise ProgramError(f"the shape {new} has more than one -1")
+    if -1 in new:
+        new[new.index(-1)] = _remaining_size(c, old, [size for size in new if size != -1])
+    return c.reshape(x, new)
+
+
+def _copy_if_zero(c: Context, size: Size, old: Size) -> Size:
+    """Reshape reads a 0 as "the input's size on this axis".
+
+    A symbolic size is taken at its word, since a formula for both readings would hide that it
+    equals anything else. That is right unless it is 0 and the old size is not, which a check rules
+    out, and which cannot happen if the old size is a multiple of it.
+    """
+    if isinstance(size, int):
+        return old if size == 0 else size
+    if old != size * c.floor_div(old, size):
+        c.require_at_most(c.min(old, 1), size)
+    return size
+
+
+def _remaining_size(c: Context, old: list[Size], known: list[Size]) -> Size:
+    """What -1 stands for. Equal sizes cancel first, so it is the same for an empty batch."""
+    dividend, divisor = list(old), []
+    for size in known:
+        if size in dividend:
+            dividend.remove(size)
+        else:
+            divisor.append(size)
+    return c.floor_div(product(dividend), product(divisor))
+
+
+@converts("Flatten")
+def flatten(c: Context, x: Expr, *, axis: int = 1) -> Expr:
+    if not -x.rank <= axis <= x.rank:
+        raise ProgramError(f"axis {axis} is out of range for rank {x.rank}")
+    shape = c.shape(x)
+    return c.reshape(x, [product(shape[:axis]), product(shape[axis:])])
+
+
+@converts("Squeeze")
+def squeeze(c: Context, x: Expr, axes: Integers | None = None) -> Expr:
+    shape = c.shape(x)
+    if axes is None:
+        if any(size != 1 and c.may_be_one(size) for size in shape):
+            raise ProgramError(f"without axes, the rank depends on which of {shape} are 1")
+        return c.reshape(x, [size for size in shape if size != 1])
+    dropped = c.axes(axes, x.rank)
+    for axis in dropped:
+        c.require_equal(shape[axis], 1)
+    return c.reshape(x, [size for axis, size in enumerate(shape) if axis not in dropped])
+
+
+@converts("Unsqueeze")
+def unsqueeze(c: Context, x: Expr, axes: Integers) -> Expr:
+    shape, added = c.shape(x), c.integers(axes, "the axes")
+    for axis in sorted(c.axes(added, x.rank + len(added))):
+        shape.insert(axis, 1)
+    return c.reshape(x, shape)
+
+
+@converts("Transpose")
+def transpose(c: Context, x: Expr, *, perm: list[int] | None = None) -> Expr:
+    return c.call("transpose", x, axes=list(reversed(range(x.rank))) if perm is None else perm)
+
+
+@converts("Expand")
+def expand(c: Context, x: Expr, shape: Expr) -> Expr:
+    return c.call("broadcast", x, shape=c.sizes(shape, "the shape"))
+
+
+@converts("Tile")
+def tile(c: Context, x: Expr, repeats: Expr) -> Expr:
+    shape, counts = c.shape(x), c.sizes(repeats, "the repeats")
+    if len(counts) != x.rank:
+        raise ProgramError(f"expected {x.rank} repeats, got {counts}")
+    pairs = list(zip(counts, shape, strict=True))
+    spaced = c.reshape(x, [each for size in shape for each in (1, size)])
+    copies = c.call("broadcast", spaced, shape=[each for pair in pairs for each in pair])
+    return c.reshape(copies, [count * size for count, size in pairs])
