@@ -1,0 +1,57 @@
+"""Times several engines in one process without letting them disturb each other."""
+
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+Call = Callable[[], object]
+
+_WARM_UP_SHARE = 0.25
+_FEWEST_CALLS = 3
+
+
+@dataclass
+class Timing:
+    rounds: list[float]  # The median call of each round, in seconds.
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.rounds)
+
+    def __str__(self) -> str:
+        fastest, slowest = min(self.rounds), max(self.rounds)
+        return f"{self.median * 1e3:.2f} ({fastest * 1e3:.2f} to {slowest * 1e3:.2f})"
+
+
+def alternate(calls: Sequence[Call], rounds: int, seconds: float) -> list[Timing]:
+    """Gives each call a turn of about `seconds` in every round, in an order that keeps flipping."""
+    timings = [Timing([]) for _ in calls]
+    turns = list(zip(calls, timings, strict=True))
+    for _ in range(rounds):
+        for call, timing in turns:
+            _wait_until_idle()
+            _repeat(call, seconds * _WARM_UP_SHARE)
+            timing.rounds.append(statistics.median(_repeat(call, seconds)))
+        turns.reverse()
+    return timings
+
+
+def _repeat(call: Call, seconds: float) -> list[float]:
+    times: list[float] = []
+    deadline = time.perf_counter() + seconds
+    while (start := time.perf_counter()) < deadline or len(times) < _FEWEST_CALLS:
+        call()
+        times.append(time.perf_counter() - start)
+    return times
+
+
+def _wait_until_idle() -> None:
+    """An engine's workers spin for a while after its turn, on the cores that the next needs."""
+    nap = 0.02
+    for _ in range(500):
+        before = time.process_time()
+        time.sleep(nap)
+        if time.process_time() - before < nap / 10:
+            return
+    raise RuntimeError("some thread of this process never goes idle, so timings would be unfair")
