@@ -1,0 +1,120 @@
+"""The `ferrule` command, run as a user runs it."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+from onnx_models import Graph, assert_same, counting, onnx_runtime
+from small_bert import WIDTH, token_batch
+
+COMMAND = Path(sys.executable).with_name("ferrule")
+
+
+@pytest.fixture(autouse=True)
+def _in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def succeed(*arguments):
+    process = subprocess.run([COMMAND, *arguments], capture_output=True, text=True)
+    assert (process.returncode, process.stderr) == (0, "")
+    return process.stdout
+
+
+def fail(*arguments):
+    process = subprocess.run([COMMAND, *arguments], capture_output=True, text=True)
+    assert process.returncode == 1
+    assert process.stderr.startswith("ferrule: error: ")
+    assert "Traceback" not in process.stderr
+    return process.stderr
+
+
+def test_compile_then_run(bert_onnx, random):
+    assert succeed("compile", bert_onnx).startswith("bert.fvm: ")
+    inputs = token_batch(random, 2, 9)
+    want = onnx_runtime(bert_onnx)(inputs)[0]
+    np.save("ids.npy", inputs.pop("input_ids"))
+    np.savez("rest.npz", **inputs)
+    printed = succeed("run", "bert.fvm", "input_ids=ids.npy", "-o", "out.npz", "rest.npz")
+    assert printed == f"last_hidden_state: float32[2, 9, {WIDTH}]\n"
+    assert_same(np.load("out.npz")["last_hidden_state"], want)
+
+
+def test_run_prints_results_or_saves_them_under_any_name():
+    g = Graph()
+    g.Neg(g.input("in:0", ["n"]))
+    g.nodes[-1].output[0] = "file"
+    onnx.save(g.model("file"), "neg.onnx")
+    np.save("x.npy", counting(2) + 1)
+    succeed("compile", "neg.onnx", "--output", "a b.fvm")
+    assert succeed("run", "a b.fvm", "in:0=x.npy") == "file: float32[2]\n[-1. -2.]\n"
+    succeed("run", "a b.fvm", "in:0=x.npy", "-o", "y.npz")
+    assert np.load("y.npz")["file"].tolist() == [-1, -2]
+
+
+def test_bench_makes_up_the_inputs_that_are_not_given(bert_fvm):
+    printed = succeed("bench", bert_fvm, "--dim", "batch=2", "--dim", "seq=7", "--runs", "3")
+    assert "attention_mask: int64[2, 7]" in printed
+    assert "median" in printed
+    np.save("ids.npy", np.ones((3, 4), np.int64))
+    assert "attention_mask: int64[3, 4]" in succeed("bench", bert_fvm, "input_ids=ids.npy")
+    assert "--dim seq=N" in fail("bench", bert_fvm, "--dim", "batch=2")
+    assert "no input has a size named 'len'" in fail("bench", bert_fvm, "--dim", "len=2")
+
+
+def test_inspect(bert_fvm):
+    summary = succeed("inspect", bert_fvm)
+    for phrase in ("input_ids: int64[batch, seq]", "licence = none", "weights", "kernels"):
+        assert phrase in summary
+    details = succeed("inspect", bert_fvm, "--kernels", "--bytecode").removeprefix(summary)
+    for phrase in ("matmul", "from Softmax node", "Launch"):
+        assert phrase in details
+
+
+def test_a_closed_pipe_is_not_an_error_message(bert_fvm):
+    reader, writer = os.pipe()
+    os.close(reader)
+    process = subprocess.run([COMMAND, "inspect", bert_fvm], stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert process.stderr == b""
+
+
+def test_as_a_module_with_no_command():
+    process = subprocess.run([sys.executable, "-m", "ferrule"], capture_output=True, text=True)
+    assert process.returncode == 2
+    assert "{compile,run,bench,inspect}" in process.stderr
+
+
+def test_files_of_the_wrong_kind(bert_onnx, bert_fvm):
+    Path("notes.txt").write_text("hello")
+    np.save("x.npy", counting(2))
+    assert "absent.onnx: No such file" in fail("compile", "absent.onnx")
+    assert "notes.txt: it is not an ONNX model" in fail("compile", "notes.txt")
+    assert "absent.fvm: No such file" in fail("run", "absent.fvm")
+    assert f"{bert_onnx}: it is not a .fvm" in fail("inspect", bert_onnx)
+    assert "absent.npy: No such file" in fail("run", bert_fvm, "input_ids=absent.npy")
+    assert "notes.txt: it is not a .npy" in fail("run", bert_fvm, "input_ids=notes.txt")
+    assert "as NAME=x.npy" in fail("run", bert_fvm, "x.npy")
+    assert "'a' is given twice" in fail("run", bert_fvm, "a=x.npy", "a=x.npy")
+
+
+def test_a_failed_run_writes_nothing(bert_fvm, random):
+    np.savez("long.npz", **token_batch(random, 1, 513))
+    assert "seq <= 512, got seq = 513" in fail("run", bert_fvm, "long.npz", "-o", "out.npz")
+    assert not Path("out.npz").exists()
+
+
+def test_a_failed_compile_keeps_the_older_file(bert_onnx):
+    g = Graph()
+    onnx.save(g.model(g.Det(g.Hardmax(g.input("x", [2, 2])))), "odd.onnx")
+    Path("odd.fvm").write_bytes(b"older")
+    assert "  Hardmax: 'Hardmax_0'\n  Det: 'Det_1'" in fail("compile", "odd.onnx")
+    assert "cpu:z80" in fail("compile", bert_onnx, "-o", "odd.fvm", "--target", "cpu:z80")
+    assert "it is the model itself" in fail("compile", bert_onnx, "-o", bert_onnx)
+    assert sorted(path.name for path in Path().iterdir()) == ["odd.fvm", "odd.onnx"]
+    assert Path("odd.fvm").read_bytes() == b"older"

@@ -1,0 +1,179 @@
+"""Models as they come: odd but valid ones import, and the rest get an error that says why."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, helper
+
+import ferrule
+from ferrule._onnx import support
+from onnx_models import Graph, assert_agrees, assert_same, counting, floats, make_vm
+from small_bert import small_bert
+
+
+def from_text(body, opset=18):
+    return onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : {opset}]> g {body}')
+
+
+def test_any_name_will_do():
+    g = Graph()
+    names = ["in:0", "in_0", 'a "b"\n', "7", "größe", "%x"]
+    model = g.model(g.Sum(*(g.input(name, ["rows + 1"]) for name in names)))
+    module = ferrule.from_onnx(model)
+    assert str(ferrule.parse(str(module))) == str(module)
+    assert ferrule.compile(module).inputs[2] == ('a "b"\n', np.float32, ("rows + 1",))
+    assert_agrees(model, {name: counting(3) * i for i, name in enumerate(names)})
+
+
+def test_unnamed_sizes_are_independent():
+    g = Graph()
+    x, y = g.input("x", [None, -1, "?", "?"]), g.input("y", ["x.0"])
+    vm = make_vm(g.model(g.Shape(x), g.Shape(y)))
+    assert [each.tolist() for each in vm(counting(1, 2, 3, 4), counting(5))] == [[1, 2, 3, 4], [5]]
+
+
+def test_an_input_with_an_initializer_is_a_constant():
+    model = from_text("(float[2] x, float[2] w) => (float[2] y) <float[2] w = {2, 3}> {y=Mul(x,w)}")
+    assert make_vm(model)(counting(2)).tolist() == [0, 3]
+
+
+def test_stale_output_shapes_are_ignored():
+    assert make_vm(from_text("(float[n] x) => (float[1] y) {y = Neg(x)}"))(counting(3)).size == 3
+
+
+def test_external_data(tmp_path, random):
+    g = Graph()
+    weight = floats(random, 8, 20)
+    model = g.model(g.MatMul(g.input("x", ["n", 8]), g.weight(weight)))
+    path = tmp_path / "modèle 1.bin"
+    onnx.save(model, path, save_as_external_data=True, location="weights", size_threshold=0)
+    assert_same(make_vm(path)(np.eye(8, dtype=np.float32)), weight)
+
+    with pytest.raises(ferrule.ProgramError, match=r"initializer 'weight0'.*the model's path"):
+        ferrule.from_onnx(onnx.load(path, load_external_data=False))
+    (tmp_path / "weights").unlink()
+    with pytest.raises(ferrule.ProgramError, match=r"modèle 1\.bin.*weights"):
+        ferrule.from_onnx(path)
+
+
+@pytest.mark.parametrize(
+    ("contents", "cause"),
+    [
+        (None, "No such file"),
+        (b"", "it is empty"),
+        (b"<!DOCTYPE html>\r\n<html>", "not an ONNX model"),
+        (b"\x08\x07", "it has no graph"),
+        (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n", "LFS pointer"),
+        (small_bert().SerializeToString()[:5000], "cut short"),
+    ],
+    ids=["missing", "empty", "html", "no graph", "lfs", "truncated"],
+)
+def test_a_bad_file_is_named_with_the_cause(tmp_path, contents, cause):
+    path = tmp_path / "model.onnx"
+    if contents is not None:
+        path.write_bytes(contents)
+    with pytest.raises(ferrule.ProgramError, match=cause) as error:
+        ferrule.from_onnx(path)
+    assert str(path) in str(error.value)
+
+
+def test_all_unsupported_operators_are_reported_at_once():
+    g = Graph(opset=17)
+    x = g.input("x", ["n"], np.float16)  # Also unsupported, but operators come first.
+    branch = helper.make_graph([helper.make_node("Det", [x], ["y"], "inner")], "branch", [], [])
+    for op in ["Hardmax", "Relu", "Hardmax", "Gelu", *["Sin"] * 7]:
+        g.node(op, x)
+    g.If(x, then_branch=branch)
+    with pytest.raises(ferrule.ProgramError) as error:
+        ferrule.from_onnx(g.model(g.Relu(x, domain="org.example")))
+    assert str(error.value).splitlines()[1:] == [
+        "  Hardmax: 'Hardmax_0', 'Hardmax_2'",
+        "  Gelu (which opset 17 does not have): 'Gelu_3'",
+        "  Sin: 'Sin_4', 'Sin_5', 'Sin_6', 'Sin_7', 'Sin_8' and 2 more",
+        "  If: 'If_11'",
+        "  Det: 'inner'",
+        "  org.example.Relu: 'Relu_12'",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("nodes", "message"),
+    [
+        ("y = Add(x, i)", r"Add node 'y': add\(f32\[n, 3\], i64\[2\]\): dtypes f32 and i64 differ"),
+        ("y = Add(x)", "Add node 'y': .*input size 1"),
+        ("y = Relu<slope = 1>(x)", "Relu node 'y': .*slope"),
+        ("y = Softmax<axis = 1.0>(x)", "Softmax node 'y': .*axis"),
+        ("y = Softmax<axis = 2>(x)", "axis 2 is out of range for rank 2"),
+        ("y = Cast<to = 10>(x)", "Cast node 'y': the element type float16 is not supported"),
+        ('y = Constant<value_string = "a">()', "the attribute 'value_string' is not supported"),
+        ("y = Reshape(x, i)", "Reshape node 'y': the shape .* depend on tensor data"),
+        ("s = Constant<value_ints = [-1, -1]>() y = Reshape(x, s)", "more than one -1"),
+        ("s = Constant<value_ints = [-2, 3]>() y = Reshape(x, s)", "0 <= -2, which is never true"),
+        ("s = Constant<value_ints = [0, 0, 0]>() y = Reshape(x, s)", "copies a size"),
+        ("s = Constant<value_ints = [0]>() y = Slice(x, s, s, s, s)", "a step may not be 0"),
+        ("s = Shape(x) y = ReduceSum(x, s)", r"the axes must be constant, got \[n, 3\]"),
+        ("y = Squeeze(x)", "the rank depends on"),
+        ("t = Constant<value = bool {1}>() y = Dropout(x, , t)", "training mode"),
+        ("w = Constant<value_floats = [1.0, 2.0]>() y = MatMul(x, w)", "3 == 2"),
+        ("a = Neg(y) y = Neg(a)", "Neg node 'a': 'y' is no input, initializer or output"),
+        ("y = Neg(x) y = Abs(x)", "'y' is defined twice"),
+        ("z = Neg(x)", "outputs: 'y' is no input"),
+    ],
+)
+def test_a_wrong_node_is_named_with_the_cause(nodes, message):
+    with pytest.raises(ferrule.ProgramError, match=message):
+        ferrule.from_onnx(from_text(f"(float[n, 3] x, int64[2] i) => (float y) {{ {nodes} }}"))
+
+
+@pytest.mark.parametrize(
+    ("declaration", "message"),
+    [
+        ("bfloat16[n]", "the element type bfloat16"),
+        ("string[n]", "the element type string"),
+        ("float[]", "the model does not give its rank"),
+        ("seq(float[n])", "only tensors"),
+    ],
+)
+def test_an_unsupported_input_is_named(declaration, message):
+    with pytest.raises(ferrule.ProgramError, match=f"input 'x': {message}"):
+        ferrule.from_onnx(from_text(f"({declaration} x) => (float y) {{ y = Identity(x) }}"))
+
+
+@pytest.mark.parametrize("opset", [6, 1000])
+def test_an_unsupported_opset_is_named(opset):
+    with pytest.raises(ferrule.ProgramError, match=f"opset {opset};"):
+        ferrule.from_onnx(from_text("(float[n] x) => (float[n] y) { y = Neg(x) }", opset))
+
+
+def test_a_weight_with_too_little_data_is_named():
+    g = Graph()
+    g.initializers.append(TensorProto(name="w", data_type=1, dims=[100], raw_data=bytes(8)))
+    with pytest.raises(ferrule.ProgramError, match="initializer 'w': its data is damaged"):
+        ferrule.from_onnx(g.model("w"))
+
+
+def test_damaged_files_are_refused_and_never_crash(tmp_path, random):
+    g = Graph()
+    x = g.input("x", ["batch", "seq", 4])
+    heads = g.Reshape(x, g.Concat(g.size(x, 0), [-1], [2], axis=0))
+    cut = g.Slice(g.Transpose(heads, perm=[0, 2, 1]), [1], [-1], [2], [2])
+    data = g.model(g.Softmax(g.Mul(cut, g.weight(counting(2, 1))), axis=1)).SerializeToString()
+    path, refused = tmp_path / "damaged.onnx", 0
+    for _ in range(1000):
+        damaged = bytearray(data)
+        damaged[random.integers(len(data))] ^= 1 << random.integers(8)
+        path.write_bytes(damaged)
+        try:
+            ferrule.from_onnx(path)
+        except ferrule.ProgramError:
+            refused += 1
+    assert refused > 500
+
+
+def test_the_manual_lists_just_the_supported_operators():
+    manual = (Path(__file__).parents[2] / "docs" / "usage.md").read_text()
+    table = manual.partition("| Family | Operators |\n|---|---|\n")[2].partition("\n\n")[0]
+    listed = [op for row in table.splitlines() for op in row.split("|")[2].strip().split(", ")]
+    assert sorted(listed) == sorted(support.CONVERTERS)
