@@ -11,6 +11,11 @@ void expect(bool sound, std::string_view what) {
   if (!sound) throw Error(ErrorKind::kFormat, "it is damaged: ", what, " is not valid");
 }
 
+// FlatBuffers verifies the alignment of a vector's length, but not that of its elements.
+bool is_aligned(const flatbuffers::Vector<int64_t>& words) {
+  return words.size() == 0 || reinterpret_cast<uintptr_t>(words.Data()) % alignof(int64_t) == 0;
+}
+
 }  // namespace
 
 Executable::Executable(Pages image) : image_(std::move(image)) {
@@ -24,7 +29,7 @@ Executable::Executable(Pages image) : image_(std::move(image)) {
 
   for (const format::Weight* weight : *program_->weights()) {
     const auto bytes = bytes_of(*weight->data());
-    expect(weight->type() <= ElementType::MAX, "a weight's type");
+    expect(weight->type() <= ElementType::MAX && is_aligned(*weight->shape()), "a weight's type");
     weights_.push_back(
         {weight->type(), {weight->shape()->begin(), weight->shape()->end()}, bytes.data()});
     expect(byte_count(weight->type(), weights_.back().shape) == std::ssize(bytes),
@@ -72,6 +77,7 @@ void Executable::verify(const format::Function& function) const {
   for (const format::LaunchSite* launch : *function.launches()) {
     expect(launch->kernel() < program_->kernels()->size(), "a kernel's number");
   }
+  expect(is_aligned(*function.code()), "the place of the bytecode");
   verify_bytecode(*program_, function);
 }
 
