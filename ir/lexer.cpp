@@ -119,8 +119,10 @@ void Lexer::scan() {
     current_.kind = Kind::kPunctuation;
     current_.text = pair == "->" || pair == "==" || pair == "<=" ? pair : pair.substr(0, 1);
     position_ += current_.text.size();
-  } else {
+  } else if (c > ' ' && c <= '~') {
     fail(current_, "unexpected character");
+  } else {
+    fail(current_, "outside a string or comment, only printable ASCII is allowed");
   }
 }
 

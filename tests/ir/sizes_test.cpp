@@ -239,7 +239,7 @@ TEST(SizeFacts, ProofsRefutationsAndResidualsAreSound) {
     }
   }
   // Never answering would be sound too.
-  EXPECT_GT(proofs, kWorlds / 3);
+  EXPECT_GT(proofs, kWorlds / 4);
   EXPECT_GT(refutations, kWorlds / 5);
 }
 

@@ -153,6 +153,7 @@ TEST(Parser, ErrorsGivePlaceAndCause) {
   const std::pair<std::string_view, std::string_view> cases[] = {
       {"ferrule 2", "1:9: this Ferrule reads up to version 1"},
       {"def f():", "1:1: expected 'fn', 'weight' or 'metadata'"},
+      {"fn\u00a0@f()", "1:3: outside a string or comment, only printable ASCII is allowed"},
       {"metadata \"a\n\"", "1:10: the string never ends"},
       {R"(metadata "a\n")", "1:10: the only escapes are"},
       {"weight $w: f32[n]", "1:1: expected a constant size, got n"},
