@@ -1,6 +1,7 @@
 #include "vm/interpreter.h"
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
 #include "vm/error.h"
@@ -174,6 +175,7 @@ void Interpreter::executeLaunch() {
   int64_t scratch_bytes = 0;
   if (__builtin_mul_overflow(scratch_each, pool_.size(), &scratch_bytes)) overflow();
   std::byte* scratch = scratch_.reserve(scratch_bytes);
+  for (int64_t at = 0; at < scratch_bytes; at += scratch_each) std::memset(scratch + at, 0, 8);
   const KernelFunction kernel = kernels_[site.kernel()];
   const auto job = [&](int thread, int64_t begin, int64_t end) {
     kernel(buffers_.data(), sizes_.data(), begin, end, scratch + thread * scratch_each,

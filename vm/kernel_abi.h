@@ -12,9 +12,9 @@ struct Fault {
   int64_t extent = 0;
 };
 
-/// Runs tasks `begin` up to `end`. Tasks are independent, and what each computes does not depend on
-/// how they are grouped into calls. `scratch` is the calling thread's own, and holds nothing on
-/// entry.
+/// Runs tasks `begin` up to `end`, at least one. Tasks are independent, and what each computes does
+/// not depend on how they are grouped into calls. `scratch` is the calling thread's own throughout
+/// a launch, and its first eight bytes start as zero, so a kernel can tell what it has left there.
 using KernelFunction = void (*)(void* const* buffers, const int64_t* sizes, int64_t begin,
                                 int64_t end, void* scratch, Fault* fault);
 

@@ -35,12 +35,6 @@ bool poll(Predicate ready) {
   return false;
 }
 
-int usable_cores() {
-  cpu_set_t cores;
-  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores)
-                                                         : ThreadPool::kMaxThreads;
-}
-
 int checked_size(int threads) {
   if (threads >= 1 && threads <= ThreadPool::kMaxThreads) return threads;
   throw Error(ErrorKind::kInput, "threads must be from 1 to ", ThreadPool::kMaxThreads, ", not ",
@@ -76,6 +70,11 @@ void ThreadPool::stop() {
   }
   workers_->wake.notify_all();
   for (std::thread& thread : workers_->threads) thread.join();
+}
+
+int ThreadPool::usable_cores() {
+  cpu_set_t cores;
+  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : kMaxThreads;
 }
 
 std::shared_ptr<ThreadPool> ThreadPool::shared() {

@@ -33,7 +33,10 @@ class ThreadPool {
   ThreadPool& operator=(const ThreadPool&) = delete;
   ~ThreadPool();
 
-  /// The pool with one thread for each core that the process may use, made on first use.
+  /// How many cores the process may run on.
+  static int usable_cores();
+
+  /// The pool with one thread for each of those, made on first use.
   static std::shared_ptr<ThreadPool> shared();
 
   int size() const { return static_cast<int>(shares_.size()); }
