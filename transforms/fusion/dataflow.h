@@ -1,0 +1,71 @@
+#pragma once
+
+#include <boost/graph/adjacency_list.hpp>
+
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+#include "ir/expr.h"
+#include "ir/op.h"
+
+namespace ferrule::transforms::fusion {
+
+/// Calls are numbered in program order, so operands come before their users.
+using ValueId = size_t;
+using GroupId = size_t;
+
+/// One call of the function, and what fusion has decided about it so far.
+struct Value {
+  ir::Expr var;
+  ir::Expr call;
+  ir::Shape shape;  ///< Simplified.
+  bool is_result = false;
+
+  /// The group that computes it. A value with none is loose: it is computed wherever it is read.
+  std::optional<GroupId> group = {};
+  ir::Index at = {};                  ///< As in ir::Binding.
+  bool after_second_product = false;  ///< Whether it lies along line 2 rather than line 1.
+
+  // Of a loose value, together with the loose values under it.
+  int cost = 0;
+  int size = 0;
+
+  const ir::Call& op() const { return *call->as<ir::Call>(); }
+  ir::Fusion fusion() const { return op().op->fusion; }
+};
+
+/// The calls of a block, with an edge from each to its users.
+class Dataflow {
+ public:
+  /// A result that no call of its own computes, such as a parameter, is given a copy.
+  explicit Dataflow(const ir::Function& function);
+
+  const ir::SizeFacts& facts() const { return facts_; }
+  const std::vector<ir::Expr>& results() const { return results_; }
+
+  size_t size() const { return boost::num_vertices(graph_); }
+  Value& operator[](ValueId id) { return graph_[id]; }
+  const Value& operator[](ValueId id) const { return graph_[id]; }
+
+  /// Null for a parameter or a constant.
+  const Value* find(const ir::Expr& atom) const;
+
+  /// Each only once.
+  std::vector<ValueId> operands(ValueId id) const;
+  std::vector<ValueId> users(ValueId id) const;
+
+  /// The values that `roots` read, directly or through loose values, in program order. The loose
+  /// ones are included.
+  std::vector<ValueId> sources(const std::vector<ValueId>& roots) const;
+
+ private:
+  ValueId add(const ir::Expr& var, const ir::Expr& call);
+
+  ir::SizeFacts facts_;
+  boost::adjacency_list<boost::setS, boost::vecS, boost::bidirectionalS, Value> graph_;
+  std::unordered_map<ir::Expr, ValueId> ids_;
+  std::vector<ir::Expr> results_;
+};
+
+}  // namespace ferrule::transforms::fusion

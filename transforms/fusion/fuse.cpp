@@ -1,0 +1,188 @@
+// Fusion looks at where ops read, never at which ops they are. It takes each call in turn and gives
+// it the first of three fates that fits:
+//
+// 1. It joins a group that computes one of its operands, if it can be placed in that group's space
+//    so that each point reads only what the same point computed. A reduction may join too, and
+//    makes the axes that it sums over the group's line.
+// 2. It stays loose, to be computed wherever it is read, if that is cheap or happens only once.
+// 3. It begins a new group.
+//
+// In `e = exp(x - max(x)); e / sum(e)` over [n, 64], `max` begins a group with the space
+// [#0 < n, #1 < 64 line 1] and lies at [#0, 0]. The subtraction spreads that along the line, to
+// [#0, #1]; `exp` follows it there; `sum` runs along the same line; and so all five are one kernel.
+#include <algorithm>
+#include <ranges>
+#include <set>
+
+#include "ir/ops/ops.h"
+#include "transforms/blocks.h"
+#include "transforms/fusion/placement.h"
+#include "transforms/passes.h"
+
+namespace ferrule::transforms {
+namespace fusion {
+namespace {
+
+using namespace ir;
+
+// A value that costs no more than this, in vector instructions, is cheaper to redo than to store.
+constexpr int kRecomputeCost = 4;
+
+// These bound the size of a kernel, and so compile time and the depth of recursion over formulas.
+constexpr int kMaxLooseSize = 48;
+constexpr size_t kMaxGroupSize = 128;
+constexpr size_t kMaxIndexComplexity = 48;
+
+// Whether one space serves both groups. If so, `space` takes on the other's line.
+bool unify(std::vector<Axis>& space, const Group& other) {
+  const auto has_line = [](const std::vector<Axis>& axes) {
+    return std::ranges::any_of(axes, [](const Axis& axis) { return axis.line != 0; });
+  };
+  if (other.product || !std::ranges::equal(space, other.space, {}, &Axis::extent, &Axis::extent)) {
+    return false;
+  }
+  if (!has_line(space)) space = other.space;
+  return space == other.space || !has_line(other.space);
+}
+
+class Fuser {
+ public:
+  explicit Fuser(const Function& function) : flow_(function) {
+    for (ValueId id = 0; id < flow_.size(); ++id) decide(id);
+  }
+
+  Block finish(std::vector<Binding> bindings) const {
+    const std::vector<GroupId> order = groups_.in_order();
+    std::set<ValueId> shared;
+    for (const GroupId group : order) {
+      for (const ValueId id : flow_.sources(groups_[group].members)) {
+        if (flow_[id].group && flow_[id].group != group) shared.insert(id);
+      }
+    }
+    for (const GroupId group : order) bindings.push_back(kernel_of(groups_[group], shared));
+    return {std::move(bindings), flow_.results()};
+  }
+
+ private:
+  void decide(ValueId id) {
+    std::set<GroupId> producers;
+    for (const ValueId source : flow_.sources({id})) {
+      if (const auto group = flow_[source].group) producers.insert(*group);
+    }
+    const bool may_be_loose = weigh_as_loose(id);
+    const auto joins = [&](GroupId group) { return join(id, group, producers, may_be_loose); };
+    if (std::ranges::none_of(producers | std::views::reverse, joins)) {
+      if (may_be_loose) return;
+      const Placement placement = place_first(flow_, flow_[id]);
+      const bool multiplies = flow_[id].fusion() == Fusion::kContraction;
+      admit(id,
+            groups_.add({.space = {}, .product = multiplies ? std::optional(id) : std::nullopt}),
+            placement);
+    }
+    for (const GroupId producer : producers) {
+      if (!groups_[producer].members.empty()) groups_.add_reader(producer, flow_[id].group.value());
+    }
+  }
+
+  bool weigh_as_loose(ValueId id) {
+    Value& value = flow_[id];
+    const bool moves = value.fusion() == Fusion::kMovement;
+    if (value.is_result || (!moves && value.fusion() != Fusion::kMap)) return false;
+    value.cost = value.op().op->cost;
+    value.size = 1;
+    for (const ValueId operand : flow_.operands(id)) {
+      if (flow_[operand].group) continue;
+      value.cost += flow_[operand].cost;
+      value.size += flow_[operand].size;
+    }
+    return value.size <= kMaxLooseSize && (value.cost <= kRecomputeCost || is_read_once(id)) &&
+           (!moves || index_complexity(flow_, value) <= kMaxIndexComplexity);
+  }
+
+  bool is_read_once(ValueId id) const {
+    const std::vector<ValueId> users = flow_.users(id);
+    if (users.size() != 1) return false;
+    const Value& user = flow_[users[0]];
+    if (user.fusion() == Fusion::kContraction) return false;
+    return user.fusion() == Fusion::kReduction || user.op().op == &ops::kConcat ||
+           flow_.facts().provably_less_equal(product(user.shape), product(flow_[id].shape));
+  }
+
+  bool join(ValueId id, GroupId group, const std::set<GroupId>& producers, bool may_be_loose) {
+    const Value& value = flow_[id];
+    if (groups_[group].members.size() >= kMaxGroupSize) return false;
+    const auto placement = propose(flow_, groups_, group, value);
+    if (!placement || !reads_in_place(flow_, {group}, value, *placement)) return false;
+    // Its readers can do the rearranging for nothing.
+    if (may_be_loose && (!stores_contiguously(flow_, value, *placement) || is_second_copy(id))) {
+      return false;
+    }
+    if (groups_.may_reach({group}, producers)) return false;
+    admit(id, group, *placement);
+    for (const GroupId other : producers) {
+      if (other != group) absorb(other, group, value, producers);
+    }
+    return true;
+  }
+
+  bool is_second_copy(ValueId id) const {
+    return flow_[id].fusion() == Fusion::kMovement &&
+           std::ranges::any_of(flow_.operands(id), [&](ValueId operand) {
+             return flow_[operand].is_result || flow_.users(operand).size() > 1;
+           });
+  }
+
+  void admit(ValueId id, GroupId group, const Placement& placement) {
+    groups_[group].space = placement.space;
+    groups_[group].members.push_back(id);
+    flow_[id].group = group;
+    flow_[id].at = placement.at;
+    flow_[id].after_second_product = placement.after_second_product;
+  }
+
+  // Merges a group that only meets `group` at `value`, as the two sums of a variance do.
+  void absorb(GroupId other, GroupId group, const Value& value,
+              const std::set<GroupId>& producers) {
+    Placement placement{groups_[group].space, value.at};
+    if (groups_[group].product || !unify(placement.space, groups_[other]) ||
+        groups_[group].members.size() + groups_[other].members.size() > kMaxGroupSize ||
+        groups_.may_reach({other}, producers) ||
+        !reads_in_place(flow_, {other}, value, placement)) {
+      return;
+    }
+    for (const ValueId member : groups_[other].members) flow_[member].group = group;
+    groups_.merge(other, group);
+    groups_[group].space = placement.space;
+  }
+
+  Binding kernel_of(const Group& group, const std::set<ValueId>& shared) const {
+    std::set<ValueId> body(group.members.begin(), group.members.end());
+    for (const ValueId id : flow_.sources(group.members)) {
+      if (!flow_[id].group) body.insert(id);
+    }
+    Kernel kernel{group.space, {}};
+    for (const ValueId id : body) {
+      const Value& value = flow_[id];
+      kernel.body.bindings.push_back(
+          {{value.var}, value.call, value.group ? std::optional(value.at) : std::nullopt});
+      if (value.is_result || shared.contains(id)) kernel.body.results.push_back(value.var);
+    }
+    std::vector<Expr> vars = kernel.body.results;
+    return {std::move(vars), make_kernel(std::move(kernel), {})};
+  }
+
+  Dataflow flow_;
+  Groups groups_;
+};
+
+}  // namespace
+}  // namespace fusion
+
+ir::Function fuse(const ir::Function& function) {
+  std::vector<ir::Binding> checks;
+  std::ranges::copy_if(function.body.bindings, std::back_inserter(checks),
+                       [](const ir::Binding& binding) { return binding.vars.empty(); });
+  return with_body(function, fusion::Fuser(function).finish(std::move(checks)));
+}
+
+}  // namespace ferrule::transforms

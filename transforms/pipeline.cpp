@@ -1,0 +1,48 @@
+#include "transforms/pipeline.h"
+
+#include <array>
+
+#include "transforms/passes.h"
+
+namespace ferrule::transforms {
+namespace {
+
+using ir::Form;
+
+template <ir::Function (*kPass)(const ir::Function&)>
+ir::Module each_function(const ir::Module& module) {
+  ir::Module result{{}, module.metadata};
+  for (const ir::Function& function : module.functions) result.functions.push_back(kPass(function));
+  return result;
+}
+
+constexpr auto kPipeline = std::to_array<Pass>({
+    {"to-anf", each_function<to_anf>, Form::kAnf},
+    {"simplify", each_function<simplify>, Form::kAnf},
+    {"choose-layouts", each_function<choose_layouts>, Form::kAnf},
+    {"hoist-constants", hoist_constants, Form::kAnf},  // Takes the packing along.
+    {"fuse", each_function<fuse>, Form::kFused},
+    {"insert-shape-functions", each_function<insert_shape_functions>, Form::kShaped},
+    {"manifest-alloc", each_function<manifest_alloc>, Form::kAllocated},
+    {"plan-memory", each_function<plan_memory>, Form::kAllocated},
+});
+
+}  // namespace
+
+std::span<const Pass> pipeline() { return kPipeline; }
+
+ir::Module lower(ir::Module module, std::string_view last) {
+  ir::verify(module, Form::kSource);
+  for (const Pass& pass : kPipeline) {
+    module = pass.run(module);
+    try {
+      ir::verify(module, pass.leaves);
+    } catch (const ir::ProgramError& error) {
+      throw ir::InternalError("{} left a wrong module: {}", pass.name, error.what());
+    }
+    if (pass.name == last) break;
+  }
+  return module;
+}
+
+}  // namespace ferrule::transforms
