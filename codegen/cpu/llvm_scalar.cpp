@@ -1,0 +1,116 @@
+#include "codegen/cpu/llvm_scalar.h"
+
+#include <llvm/IR/Module.h>
+
+#include "ir/error.h"
+
+namespace ferrule::codegen::cpu {
+namespace {
+
+using ir::DType;
+using ir::ScalarOp;
+using llvm::Value;
+using Builder = llvm::IRBuilder<>;
+using enum ScalarOp;
+namespace intrinsic = llvm::Intrinsic;
+
+Value* cast(Builder& b, Value* x, DType from, DType to, llvm::Type* type) {
+  if (to == DType::kBool) {
+    Value* zero = llvm::Constant::getNullValue(x->getType());
+    return is_float(from) ? b.CreateFCmpUNE(x, zero) : b.CreateICmpNE(x, zero);
+  }
+  if (is_float(from) && is_float(to)) return b.CreateFPCast(x, type);
+  if (is_float(from)) {
+    return b.CreateIntrinsic(
+        type, is_signed_integer(to) ? intrinsic::fptosi_sat : intrinsic::fptoui_sat, {x});
+  }
+  if (!is_float(to)) return b.CreateIntCast(x, type, is_signed_integer(from));
+  return is_signed_integer(from) ? b.CreateSIToFP(x, type) : b.CreateUIToFP(x, type);
+}
+
+// The C library's function of the op's name, a lane at a time.
+Value* call_libm(Builder& b, ScalarOp op, std::span<Value* const> operands) {
+  llvm::Type* real = operands[0]->getType()->getScalarType();
+  const auto function = b.GetInsertBlock()->getModule()->getOrInsertFunction(
+      fmt::format("{}{}", info(op).name, real->isFloatTy() ? "f" : ""),
+      llvm::FunctionType::get(real, std::vector(operands.size(), real), false));
+  const auto* vector = llvm::dyn_cast<llvm::FixedVectorType>(operands[0]->getType());
+  if (vector == nullptr) return b.CreateCall(function, {operands.data(), operands.size()});
+
+  Value* result = operands[0];
+  for (uint64_t lane = 0; lane < vector->getNumElements(); ++lane) {
+    llvm::SmallVector<Value*> args;
+    for (Value* operand : operands) args.push_back(b.CreateExtractElement(operand, lane));
+    result = b.CreateInsertElement(result, b.CreateCall(function, args), lane);
+  }
+  return result;
+}
+
+Value* on_floats(Builder& b, ScalarOp op, std::span<Value* const> operands) {
+  Value* x = operands.front();
+  Value* y = operands.back();
+  const auto x_if_nan_or = [&](Value* condition) {
+    return b.CreateSelect(b.CreateFCmpUNO(x, x), x, b.CreateSelect(condition, x, y));
+  };
+  switch (op) {
+    case kNeg: return b.CreateFNeg(x);
+    case kAbs: return b.CreateUnaryIntrinsic(intrinsic::fabs, x);
+    case kSqrt: return b.CreateUnaryIntrinsic(intrinsic::sqrt, x);
+    case kIsNan: return b.CreateFCmpUNO(x, x);
+    case kAdd: return b.CreateFAdd(x, y);
+    case kSub: return b.CreateFSub(x, y);
+    case kMul: return b.CreateFMul(x, y);
+    case kDiv: return b.CreateFDiv(x, y);
+    case kMax: return x_if_nan_or(b.CreateFCmpOGT(x, y));
+    case kMin: return x_if_nan_or(b.CreateFCmpOLT(x, y));
+    case kEq: return b.CreateFCmpOEQ(x, y);
+    case kLt: return b.CreateFCmpOLT(x, y);
+    case kLe: return b.CreateFCmpOLE(x, y);
+    default: return call_libm(b, op, operands);
+  }
+}
+
+// The hardware traps on a zero divisor, and on the least integer over -1.
+Value* divide(Builder& b, Value* x, Value* y, bool is_signed) {
+  const auto number = [&](int64_t value) {
+    return llvm::ConstantInt::getSigned(x->getType(), value);
+  };
+  Value* by_zero = b.CreateICmpEQ(y, number(0));
+  y = b.CreateSelect(by_zero, number(1), y);
+  if (!is_signed) return b.CreateSelect(by_zero, number(0), b.CreateUDiv(x, y));
+  Value* negates = b.CreateICmpEQ(y, number(-1));
+  Value* quotient = b.CreateSDiv(x, b.CreateSelect(negates, number(1), y));
+  return b.CreateSelect(by_zero, number(0), b.CreateSelect(negates, b.CreateNeg(x), quotient));
+}
+
+Value* on_integers(Builder& b, ScalarOp op, Value* x, Value* y, bool is_signed) {
+  switch (op) {
+    case kNeg: return b.CreateNeg(x);
+    case kAbs: return is_signed ? b.CreateBinaryIntrinsic(intrinsic::abs, x, b.getFalse()) : x;
+    case kNot: return b.CreateNot(x);
+    case kAdd: return b.CreateAdd(x, y);
+    case kSub: return b.CreateSub(x, y);
+    case kMul: return b.CreateMul(x, y);
+    case kDiv: return divide(b, x, y, is_signed);
+    case kMax: return b.CreateBinaryIntrinsic(is_signed ? intrinsic::smax : intrinsic::umax, x, y);
+    case kMin: return b.CreateBinaryIntrinsic(is_signed ? intrinsic::smin : intrinsic::umin, x, y);
+    case kAnd: return b.CreateAnd(x, y);
+    case kOr: return b.CreateOr(x, y);
+    case kEq: return b.CreateICmpEQ(x, y);
+    case kLt: return is_signed ? b.CreateICmpSLT(x, y) : b.CreateICmpULT(x, y);
+    case kLe: return is_signed ? b.CreateICmpSLE(x, y) : b.CreateICmpULE(x, y);
+    default: throw ir::InternalError("{} is not defined on integers", info(op).name);
+  }
+}
+
+}  // namespace
+
+Value* emit_scalar_op(Builder& builder, ScalarOp op, std::span<Value* const> operands, DType from,
+                      DType to, llvm::Type* type) {
+  if (op == kCast) return cast(builder, operands[0], from, to, type);
+  if (op == kSelect) return builder.CreateSelect(operands[0], operands[1], operands[2]);
+  if (is_float(from)) return on_floats(builder, op, operands);
+  return on_integers(builder, op, operands.front(), operands.back(), is_signed_integer(from));
+}
+
+}  // namespace ferrule::codegen::cpu

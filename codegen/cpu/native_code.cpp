@@ -1,0 +1,116 @@
+#include "codegen/cpu/native_code.h"
+
+#include <llvm/IR/LegacyPassManager.h>
+#include <llvm/IR/Module.h>
+#include <llvm/IR/Verifier.h>
+#include <llvm/MC/TargetRegistry.h>
+#include <llvm/Passes/PassBuilder.h>
+#include <llvm/Support/TargetSelect.h>
+#include <llvm/Target/TargetMachine.h>
+
+#include <exception>
+#include <mutex>
+
+#include "codegen/cpu/linker.h"
+#include "codegen/cpu/llvm_emitter.h"
+#include "ir/error.h"
+#include "vm/thread_pool.h"
+
+namespace ferrule::codegen::cpu {
+namespace {
+
+// The schedule has already vectorised and tiled. What is left is to put variables in registers and
+// tidy up, at a fraction of the time that -O2 takes.
+constexpr std::string_view kPasses =
+    "function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(licm),"
+    "instcombine<no-verify-fixpoint>,simplifycfg)";
+
+std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
+  static std::once_flag initialized;
+  std::call_once(initialized, [] {
+    llvm::InitializeAllTargetInfos();
+    llvm::InitializeAllTargets();
+    llvm::InitializeAllTargetMCs();
+    llvm::InitializeAllAsmPrinters();
+  });
+  const llvm::Triple triple{llvm::StringRef(target.triple)};
+  std::string error;
+  const llvm::Target* backend = llvm::TargetRegistry::lookupTarget(triple, error);
+  if (backend == nullptr) throw ir::InternalError("{}", error);
+  return std::unique_ptr<llvm::TargetMachine>(
+      backend->createTargetMachine(triple, target.llvm_cpu, "", {}, llvm::Reloc::PIC_));
+}
+
+void optimize(llvm::Module& module, llvm::TargetMachine& machine) {
+  llvm::LoopAnalysisManager loops;
+  llvm::FunctionAnalysisManager functions;
+  llvm::CGSCCAnalysisManager components;
+  llvm::ModuleAnalysisManager modules;
+  llvm::PassBuilder builder(&machine);
+  builder.registerLoopAnalyses(loops);
+  builder.registerFunctionAnalyses(functions);
+  builder.registerCGSCCAnalyses(components);
+  builder.registerModuleAnalyses(modules);
+  builder.crossRegisterProxies(loops, functions, components, modules);
+  llvm::ModulePassManager passes;
+  llvm::cantFail(builder.parsePassPipeline(passes, kPasses));
+  passes.run(module, modules);
+}
+
+std::vector<std::byte> compile_object(std::span<const NamedKernel> kernels, const Target& target) {
+  const auto machine = make_machine(target);
+  llvm::LLVMContext context;
+  llvm::Module module("kernels", context);
+  module.setTargetTriple(machine->getTargetTriple());
+  module.setDataLayout(machine->createDataLayout());
+  for (const NamedKernel& kernel : kernels) {
+    llvm::Function* function = emit_llvm(kernel.body, kernel.name, module);
+    function->setDoesNotThrow();
+    function->addFnAttr("prefer-vector-width", std::to_string(target.vector_bytes * 8));
+  }
+  std::string problems;
+  if (llvm::raw_string_ostream log(problems); llvm::verifyModule(module, &log)) {
+    throw ir::InternalError("LLVM refuses a kernel: {}", problems);
+  }
+  optimize(module, *machine);
+
+  llvm::SmallVector<char> object;
+  llvm::raw_svector_ostream stream(object);
+  llvm::legacy::PassManager passes;
+  machine->addPassesToEmitFile(passes, stream, nullptr, llvm::CodeGenFileType::ObjectFile);
+  passes.run(module);
+  const auto bytes = std::as_bytes(std::span(object));
+  return {bytes.begin(), bytes.end()};
+}
+
+}  // namespace
+
+std::vector<std::byte> build_library(std::span<const NamedKernel> kernels, const Target& target) {
+  // The linker holds a descriptor open for each object, so many kernels share one.
+  constexpr size_t kMaxObjects = 64;
+  const size_t count = std::clamp<size_t>(kernels.size(), 1, kMaxObjects);
+  std::vector<std::vector<std::byte>> objects(count);
+  std::vector<std::exception_ptr> errors(count);
+  const auto compile = [&](int /*thread*/, size_t begin, size_t end) {
+    for (size_t i = begin; i < end; ++i) {
+      const size_t first = kernels.size() * i / count;
+      try {
+        objects[i] = compile_object(
+            kernels.subspan(first, kernels.size() * (i + 1) / count - first), target);
+      } catch (...) {
+        errors[i] = std::current_exception();
+      }
+    }
+  };
+  // A pool of its own, as VMs would lose their workers for as long as this takes.
+  vm::ThreadPool(vm::ThreadPool::usable_cores()).run(std::ssize(objects), 1, compile);
+  for (const std::exception_ptr& error : errors) {
+    if (error) std::rethrow_exception(error);
+  }
+  // Kernels may call the C maths library. An empty one of its name makes the loader find it.
+  const std::array empty = {compile_object({}, target)};
+  objects.push_back(link_library(empty, "libm.so.6"));
+  return link_library(objects, "kernels");
+}
+
+}  // namespace ferrule::codegen::cpu

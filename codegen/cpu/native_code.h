@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "codegen/cpu/target.h"
+#include "codegen/kernel_ir.h"
+
+namespace ferrule::codegen::cpu {
+
+struct NamedKernel {
+  std::string name;
+  Block body;
+};
+
+/// An ELF shared library that exports each kernel. They are compiled in parallel.
+std::vector<std::byte> build_library(std::span<const NamedKernel> kernels, const Target& target);
+
+}  // namespace ferrule::codegen::cpu

@@ -1,0 +1,35 @@
+#include "codegen/cpu/target.h"
+
+#include <array>
+#include <string>
+
+#include "ir/error.h"
+#include "vm/native_library.h"
+
+namespace ferrule::codegen::cpu {
+namespace {
+
+constexpr std::string_view kX86 = "x86_64-unknown-linux-gnu";
+constexpr std::string_view kArm = "aarch64-unknown-linux-gnu";
+
+// Best first.
+constexpr auto kTargets = std::to_array<Target>({
+    {"x86-64-v4", kX86, "x86-64-v4", 64, 32, 1 << 20, true},
+    {"x86-64-v3", kX86, "x86-64-v3", 32, 16, 1 << 19, false},
+    {"x86-64", kX86, "x86-64", 16, 16, 1 << 18, false},
+    {"aarch64", kArm, "generic", 16, 32, 1 << 20, false},
+});
+
+}  // namespace
+
+const Target& find_target(std::string_view spelling) {
+  std::string known = "cpu";
+  for (const Target& target : kTargets) {
+    const std::string name = fmt::format("cpu:{}", target.name);
+    if (spelling == name || (spelling == "cpu" && vm::host_supports(target.name))) return target;
+    known += ", " + name;
+  }
+  throw ir::ProgramError("unknown target '{}'; the targets are {}", spelling, known);
+}
+
+}  // namespace ferrule::codegen::cpu

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+namespace ferrule::codegen::cpu {
+
+/// Kernels work on vectors of this many lanes on every target; LLVM splits them over registers.
+inline constexpr int kLanes = 16;
+
+/// All that a schedule knows about a CPU.
+struct Target {
+  std::string_view name;  ///< As in `cpu:<name>`, and as the VM knows it.
+  std::string_view triple;
+  std::string_view llvm_cpu;
+  int vector_bytes;
+  int vector_registers;
+  int64_t private_cache_bytes;  ///< What a core can count on having to itself.
+  bool scales;                  ///< Whether one instruction multiplies by a power of two.
+};
+
+/// Takes "cpu", which means the best that this machine runs, or "cpu:<name>". Throws ProgramError.
+const Target& find_target(std::string_view spelling);
+
+}  // namespace ferrule::codegen::cpu

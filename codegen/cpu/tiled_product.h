@@ -1,0 +1,82 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "codegen/cpu/lowering.h"
+
+namespace ferrule::codegen::cpu {
+
+/// Some consecutive rows of a product: at least one, and no more than a tile has.
+struct Rows {
+  ir::Dim first;
+  ir::Dim count;
+  int fewest;  ///< Bounds on `count`.
+  int most;
+};
+
+/// Where to put a tile: row `i` begins at `pointer + i * stride`.
+struct RowMemory {
+  Value pointer;
+  ir::Dim stride;
+};
+
+/// A matrix product, a register tile at a time.
+///
+/// The right operand is read as panels: 16 columns wide, and contiguous all the way down. Weights
+/// come packed that way, and anything else is copied so by `stage_right`. Each step of depth loads
+/// a vector from each of the tile's panels, and multiplies them by one element from each of its
+/// rows.
+class TiledProduct {
+ public:
+  /// If `whole`, staging makes room for every panel; otherwise, for those of one tile.
+  TiledProduct(Lowering& lowering, const Product& product, bool whole);
+
+  const Product& product() const { return product_; }
+  int max_rows() const { return max_rows_; }
+  int panels_per_tile() const { return panels_per_tile_; }
+  int tile_width() const { return panels_per_tile_ * kLanes; }
+  ir::Dim column_tiles() const;
+
+  /// Copies the right operand at `batch`: all of it, or what `column_tile` needs. Only if it is not
+  /// packed.
+  void stage_right(const Point& batch, const ir::Dim& column_tile);
+
+  /// The address of the first element of a row of the left operand, and the step to the next.
+  struct Left {
+    std::function<Value(int row)> row;
+    ir::Dim step;
+  };
+
+  /// Finds `rows` in the left operand, or computes them into scratch if it is no plain array.
+  Left find_left(const Point& batch, const Run& row_axes, const Rows& rows);
+
+  /// The tiles that read the same panels take turns at fetching the next ones into cache.
+  struct Turn {
+    ir::Dim number;
+    ir::Dim of;
+  };
+
+  void multiply(const Left& left, const Rows& rows, const ir::Dim& column_tile,
+                const RowMemory& result, const std::optional<Turn>& turn = {});
+
+ private:
+  bool is_contiguous_in_depth() const;
+  void copy_across(const Point& batch, const ir::Dim& first, const ir::Dim& count);
+  void copy_transposing(const Point& batch, const ir::Dim& first, const ir::Dim& count);
+  void multiply_rows(const Left& left, int rows, const std::vector<Value>& panels,
+                     const RowMemory& result, const std::optional<Turn>& turn);
+
+  Lowering& lowering_;
+  KernelBuilder& b_;
+  const Product& product_;
+  ir::DType dtype_;
+  bool whole_;
+  ir::Dim panel_count_;
+  int panels_per_tile_ = 1;
+  int max_rows_ = 1;
+  Value panels_;
+  ir::Dim panel_size_;  ///< In elements.
+};
+
+}  // namespace ferrule::codegen::cpu

@@ -1,0 +1,15 @@
+// From a module to the bytes of a .fvm file.
+#pragma once
+
+#include <string_view>
+
+#include "ir/expr.h"
+#include "vm/memory.h"
+
+namespace ferrule::codegen {
+
+/// Compiles a module in source form for `target`, which is "cpu" for this machine or "cpu:" and
+/// the name of an instruction set. Throws ProgramError for a wrong module or an unknown target.
+vm::Pages compile(const ir::Module& module, std::string_view target);
+
+}  // namespace ferrule::codegen

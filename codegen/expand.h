@@ -1,0 +1,58 @@
+// A kernel as formulas over flat buffers: what it computes, with nothing yet said about how.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "ir/expr.h"
+#include "ir/formula.h"
+
+namespace ferrule::codegen {
+
+struct Buffer {
+  ir::DType dtype;
+  /// The tensor that the kernel is given. Null for a row of a product's operand or result, which a
+  /// schedule keeps where it likes; a position in it is a column.
+  ir::Expr tensor = nullptr;
+};
+
+struct Store {
+  int buffer;
+  ir::Dim position;
+  ir::Formula value;
+};
+
+/// The sum over `depth` of `left` times `right`, at each point along `column`.
+struct Product {
+  ir::Formula left;
+  ir::Formula right;
+  ir::Loop depth;
+  ir::Loop column;
+  int result;                      ///< The buffer from which formulas load the sum.
+  std::optional<int> panels = {};  ///< The buffer that `right` reads, if that is packed.
+};
+
+/// Stores, and the product that they build on.
+struct Stage {
+  std::optional<Product> product = {};
+  std::vector<Store> stores = {};
+};
+
+struct ExpandedKernel {
+  ir::SizeFacts facts;  ///< Declares the space's indices, and those that formulas introduce.
+  std::vector<ir::Axis> space;
+  std::vector<Buffer> buffers = {};
+  /// The first covers lines 0 and 1. A second covers line 2; its product's left operand is the
+  /// first one's last store.
+  std::vector<Stage> stages = {};
+};
+
+/// `kernel` has destinations, and `facts` holds what is known of sizes where it stands.
+ExpandedKernel expand(const ir::Kernel& kernel, const ir::SizeFacts& facts);
+
+/// Calls `visit` on each position, size and condition that `formula` has.
+void for_each_index(const ir::Formula& formula, const std::function<void(const ir::Dim&)>& visit);
+
+bool depends_on(const ir::Formula& formula, const ir::Dim& index);
+
+}  // namespace ferrule::codegen

@@ -1,0 +1,84 @@
+// The loop-level form of a kernel: structured, in SSA form, with explicit vectors.
+//
+// A schedule makes every decision and an emitter none. Where an instruction mixes scalars and
+// vectors, a scalar stands for itself in every lane.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ir/scalar.h"
+
+namespace ferrule::codegen {
+
+struct ValueType {
+  ir::DType dtype = ir::DType::kI64;  ///< Of a pointer, that of its elements.
+  int lanes = 1;
+  bool pointer = false;
+};
+
+struct Value {
+  int id = -1;
+  ValueType type = {};
+
+  bool is_vector() const { return type.lanes > 1; }
+};
+
+// A mask is an optional last operand. Lanes that it turns off touch no memory, and load as zero.
+#define FERRULE_KERNEL_OPS(X)                                                                      \
+  X(Literal)    /* `literal` */                                                                    \
+  X(Lane)       /* the vector 0, 1, ... */                                                         \
+  X(Size)       /* size argument `numbers[0]` */                                                   \
+  X(Buffer)     /* pointer argument `numbers[0]` */                                                \
+  X(FirstTask)  /* where this call's range of tasks begins */                                      \
+  X(EndTask)    /* and ends; it is never empty */                                                  \
+  X(Scratch)    /* (bytes): a pointer that far into the thread's scratch */                        \
+  X(Stack)      /* a pointer to `numbers[0]` elements of the call's own */                         \
+  X(Apply)      /* (operands...): `scalar`, with the meaning that ir/scalar.h gives it */          \
+  X(Fma)        /* (a, b, c): a * b + c, rounded once or twice */                                  \
+  X(Quotient)   /* (a, b): a / b, where a >= 0 and b > 0 */                                        \
+  X(Shift)      /* (a): left by `numbers[0]` bits, or right and keeping the sign if negative */    \
+  X(Bitcast)    /* (a) */                                                                          \
+  X(Scale)      /* (a, n): a * 2^n for a whole float n, only if the target scales */               \
+  X(Shuffle)    /* (a, b): lanes `numbers` of the two end to end */                                \
+  X(Any)        /* (mask) */                                                                       \
+  X(Advance)    /* (pointer, elements) */                                                          \
+  X(Load)       /* (pointer, mask): consecutive lanes, or one from each of a vector of pointers */ \
+  X(Store)      /* (pointer, value, mask): likewise */                                             \
+  X(Prefetch)   /* (pointer), which may point anywhere */                                          \
+  X(CheckIndex) /* (index, extent, mask): the index from the start, or fault `numbers[0]` */       \
+  X(For)        /* (begin, end): runs `blocks[0]`; the result is the counter */                    \
+  X(If)         /* (condition): runs `blocks[0]` or `blocks[1]`, and has its result if any */
+
+enum class Op : uint8_t {
+#define X(name) k##name,
+  FERRULE_KERNEL_OPS(X)
+#undef X
+};
+
+struct Instruction;
+
+struct Block {
+  std::vector<Instruction> instructions = {};
+  std::optional<Value> result = {};
+};
+
+struct Instruction {
+  Op op;
+  std::vector<Value> operands = {};
+  std::vector<int> numbers = {};
+  ir::ScalarOp scalar = {};
+  ir::Scalar literal = {};
+  std::vector<Block> blocks = {};
+  std::optional<Value> result = {};
+};
+
+/// Two kernels do the same exactly when their bodies print the same.
+std::string print(const Block& body);
+
+/// What `instruction` computes, without its blocks or the name of its result.
+std::string print_operation(const Instruction& instruction);
+
+}  // namespace ferrule::codegen
