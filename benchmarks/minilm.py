@@ -39,8 +39,8 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--shapes", nargs="+", type=parse_shape, default=SHAPES, metavar="BxL")
     parser.add_argument("--target", default="cpu")
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--seconds", type=float, default=0.25, help="of each engine in a round")
+    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--seconds", type=float, default=0.12, help="of each engine in a round")
     return parser.parse_args()
 
 
@@ -88,7 +88,7 @@ def benchmark(name: str, scratch: Path, arguments: argparse.Namespace) -> bool:
         error = np.abs(got - want).max() / np.abs(want).max()
         all_right &= got.shape == want.shape and bool(error <= TOLERANCE)
         ours, theirs = alternate([run_ours, run_theirs], arguments.rounds, arguments.seconds)
-        speed_up = theirs.median / ours.median
+        speed_up = ours.speed_up_over(theirs)
         print(
             f"| {batch}x{length} | {ours} | {theirs} | {speed_up:.2f} | {error:.0e} |", flush=True
         )
@@ -99,6 +99,7 @@ def main() -> None:
     arguments = parse_arguments()
     print(f"{cpu_name()}, {arguments.threads} threads, ONNX Runtime {onnxruntime.__version__}.")
     print(f"Times are the median of {arguments.rounds} rounds, then the fastest and the slowest.")
+    print("The speed-up is the median of the rounds' ratios.")
     with tempfile.TemporaryDirectory() as scratch:
         try:
             right = [benchmark(name, Path(scratch), arguments) for name in arguments.model]

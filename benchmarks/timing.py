@@ -4,6 +4,7 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 Call = Callable[[], object]
 
@@ -18,6 +19,11 @@ class Timing:
     @property
     def median(self) -> float:
         return statistics.median(self.rounds)
+
+    def speed_up_over(self, other: Self) -> float:
+        """Compares turns of the same round, so that a slow spell of the machine cancels out."""
+        pairs = zip(self.rounds, other.rounds, strict=True)
+        return statistics.median(theirs / ours for ours, theirs in pairs)
 
     def __str__(self) -> str:
         fastest, slowest = min(self.rounds), max(self.rounds)
