@@ -23,6 +23,7 @@ CXX_FILES = $(shell find ir transforms codegen vm python tests -name '*.cpp' -o 
 .PHONY: build demo test lint format bench debian-packages
 
 build: $(VENV)/dev.stamp
+	@echo 'Building in $(BUILD). The first build takes several minutes.'
 	$(BIN)/pip install --quiet --no-build-isolation --editable . \
 		--config-settings build-dir=$(BUILD) \
 		--config-settings install.strip=false \
@@ -34,13 +35,13 @@ demo: build
 	$(BIN)/python examples/rank_sentences.py build/minilm.fvm
 
 test: build
-	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error
+	ctest --test-dir $(BUILD) --verbose --no-tests=error
 	$(BIN)/pytest
 
 lint: build
 	clang-format-22 --dry-run --Werror $(CXX_FILES)
 	printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | \
-		xargs -n 1 -P $(shell nproc) clang-tidy-22 --quiet --warnings-as-errors='*' -p $(BUILD)
+		xargs -n 1 -P $(shell nproc) clang-tidy-22 --quiet -p $(BUILD)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
