@@ -1,0 +1,81 @@
+"""Checks a program fused on the VM against the same program unfused on the reference evaluator."""
+
+import re
+
+import numpy as np
+
+import ferrule
+from ferrule import _compiler, _vm
+
+TARGETS = ["x86-64-v4", "x86-64-v3", "x86-64", "aarch64"]
+TUNED_TARGETS = TARGETS[:2]
+HOST_TARGETS = [target for target in TARGETS if _vm.host_supports(target)]
+
+# Nothing, one lane, part of a vector, and more than a vector or a register tile.
+SIZES = [0, 1, 5, 19]
+
+_DTYPES = {"f": "float", "i": "int", "u": "uint"}
+
+
+def module_of(expression, **types):
+    """`expression` is what to return, after any statements. Each keyword types a parameter."""
+    parameters = ", ".join(f"%{name}: {text}" for name, text in types.items())
+    *statements, result = expression.strip().replace(";", "\n").splitlines()
+    return ferrule.parse(
+        "\n".join([f"fn @main({parameters}) {{", *statements, f"return {result}}}"])
+    )
+
+
+def random_array(random, type_text, symbols):
+    name, sizes = re.fullmatch(r"(\w+)\[(.*)\]", type_text).groups()
+    shape = [int(symbols.get(size, size)) for size in sizes.replace(",", " ").split()]
+    if name == "bool":
+        return np.asarray(random.random(shape) < 0.7)
+    values = random.normal(size=shape) if name[0] == "f" else random.integers(0, 4, shape)
+    return np.asarray(values).astype(_DTYPES[name[0]] + name[1:])
+
+
+def assert_close(got, want, tolerance=1e-5):
+    """Relative to the largest element or 1. Integers, NaN and infinities must match exactly."""
+    assert (got.dtype, got.shape) == (want.dtype, want.shape)
+    if want.dtype.kind != "f":
+        np.testing.assert_array_equal(got, want)
+        return
+    scale = np.abs(want[np.isfinite(want)]).max(initial=1)
+    np.testing.assert_allclose(got, want, rtol=0, atol=tolerance * scale)
+
+
+def size_choices(types):
+    """Each symbol at each of SIZES, while the others take sizes that differ from each other."""
+    sizes = re.findall(r"[\w]+", " ".join(text.partition("[")[2] for text in types.values()))
+    names = sorted({size for size in sizes if not size.isdigit()})
+    usual = {name: 3 + 7 * i for i, name in enumerate(names)}
+    return [usual, *({**usual, name: size} for name in names for size in SIZES)]
+
+
+def check_fusion(expression, kernels=1, sizes=None, **types):
+    """Compiles for both tuned targets, counts kernels, and compares on each that the host runs."""
+    module = module_of(expression, **types)
+    machines = []
+    for target in dict.fromkeys([*TUNED_TARGETS, HOST_TARGETS[0]]):
+        executable = ferrule.compile(module, f"cpu:{target}")
+        launches = [ops for _, ops, _ in executable._native.launches()]
+        assert len(launches) == kernels, _describe(launches, kernels)
+        if target in HOST_TARGETS:
+            machines.append(ferrule.VM(executable))
+
+    random = np.random.default_rng(0)
+    for symbols in sizes or size_choices(types):
+        inputs = {name: random_array(random, text, symbols) for name, text in types.items()}
+        expected = _compiler.evaluate(module, list(inputs.values()))
+        for vm in machines:
+            for got, want in zip(vm.run(inputs), expected, strict=True):
+                assert_close(got, want)
+
+
+def _describe(launches, expected):
+    by_size = sorted(launches, key=lambda ops: -len(ops.split()))
+    return (
+        f"expected {expected} kernels, got {len(launches)}: {by_size[:expected]}; "
+        f"left outside: {by_size[expected:]}"
+    )

@@ -1,0 +1,24 @@
+"""Whole-compiler property tests, against NumPy."""
+
+import numpy as np
+import pytest
+
+import ferrule
+from fusion import HOST_TARGETS, assert_close
+from random_programs import Program
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_random_programs_agree_with_numpy(seed):
+    program = Program(seed, length=4 + seed % 14)
+    print(program.text())
+    target = HOST_TARGETS[seed % len(HOST_TARGETS)]
+    vm = ferrule.VM(ferrule.compile(ferrule.parse(program.text()), f"cpu:{target}"))
+    for trial in range(6):
+        symbols = {
+            name: program.pick([0, 1, 2, most - 1, most]) if trial else most
+            for name, most in program.largest.items()
+        }
+        inputs, expected = program.run(symbols)
+        for got, want in zip(vm.run(inputs), expected, strict=True):
+            assert_close(got, want.astype(np.float32), tolerance=1e-4)
