@@ -1,6 +1,7 @@
 #include "codegen/cpu/llvm_emitter.h"
 
 #include <llvm/IR/IRBuilder.h>
+#include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/IntrinsicsX86.h>
 #include <llvm/IR/Module.h>
 
@@ -136,7 +137,14 @@ class Emitter {
 
   llvm::Value* emitQuotient(const Instruction& i) {
     const auto x = operands(i);
-    return b_.CreateUDiv(x[0], x[1]);
+    llvm::Value* quotient = b_.CreateUDiv(x[0], x[1]);
+    if (llvm::isa<llvm::Constant>(x[1]) || i.result.value().is_vector()) return quotient;
+    // Strength reduction rebuilds addresses from their parts, and will not move any that has a
+    // division in it back out of the inner loop. Empty assembly hides this one.
+    auto* identity = llvm::FunctionType::get(quotient->getType(), {quotient->getType()}, false);
+    llvm::CallInst* hidden = b_.CreateCall(llvm::InlineAsm::get(identity, "", "=r,0", false), {quotient});
+    hidden->setDoesNotAccessMemory();
+    return hidden;
   }
 
   llvm::Value* emitShift(const Instruction& i) {

@@ -184,7 +184,7 @@ def test_other_dtypes(dtype):
     "expression",
     [
         "mul(cast(%keep, to=f32), add(%x, cast(%i, to=f32)))",
-        "div(reduce_sum(select(%keep, %x, f32(0)), axes=[1]), cast(reduce_sum(%i, axes=[1]), to=f32))",
+        "div(mean(select(%keep, %x, f32(0)), axes=[1]), cast(reduce_sum(%i, axes=[1]), to=f32))",
         "cast(softmax(cast(%x, to=f64), axes=[1]), to=f32)",
         "and(%keep, reduce_max(not(eq(%i, i64(2))), axes=[1]))",
         "matmul(cast(lt(matmul(%x, %w), f32(0)), to=i64), transpose(%j, axes=[1, 0]))",
