@@ -1,12 +1,14 @@
 """The `ferrule` command."""
 
 import argparse
+import io
 import os
 import signal
 import statistics
 import sys
 import time
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -21,9 +23,11 @@ _BROKEN_PIPE = 128 + signal.SIGPIPE
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parse(sys.argv[1:] if argv is None else argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Names and paths may be any bytes.
     try:
         arguments.command(arguments)
-        sys.stdout.flush()
+        print(end="", flush=True)
     except ferrule.InternalError as error:
         return _fail(f"{error} (this is a bug in Ferrule)")
     except ferrule.Error as error:
@@ -32,10 +36,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(str(error) or "out of memory")
     except KeyboardInterrupt:
         return _INTERRUPTED
-    except BrokenPipeError:
+    except OSError as error:  # From printing: the commands report on their own files.
         # Python flushes again as it exits, and would complain.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return _BROKEN_PIPE
+        if isinstance(error, BrokenPipeError):
+            return _BROKEN_PIPE
+        return _fail(f"cannot print: {error}")
     return 0
 
 
@@ -45,27 +51,30 @@ def _fail(message: str) -> int:
 
 
 def _parse(argv: Sequence[str]) -> argparse.Namespace:
+    # An abbreviation that works today would break when a later option shares its prefix.
     parser = argparse.ArgumentParser(
-        prog="ferrule", description="Compile a model once, and run it at any shape."
+        prog="ferrule",
+        description="Compile a model once, and run it at any shape.",
+        allow_abbrev=False,
     )
-    commands = parser.add_subparsers(required=True)
+    add_command = partial(parser.add_subparsers(required=True).add_parser, allow_abbrev=False)
 
-    compile_ = commands.add_parser("compile", help="compile an ONNX model to a .fvm file")
+    compile_ = add_command("compile", help="compile an ONNX model to a .fvm file")
     compile_.set_defaults(command=_compile)
     compile_.add_argument("model", type=Path, help="an ONNX file")
     compile_.add_argument(
-        "-o", "--output", type=Path, help="default: the model's name with .fvm, in this folder"
+        "-o", "--output", help="default: the model's name with .fvm, in this folder"
     )
     compile_.add_argument(
         "--target", default="cpu", help="cpu (this machine, the default), or such as cpu:x86-64-v3"
     )
 
-    run = commands.add_parser("run", help="run a .fvm file on arrays from files")
+    run = add_command("run", help="run a .fvm file on arrays from files")
     run.set_defaults(command=_run)
     _add_run_arguments(run)
-    run.add_argument("-o", "--output", type=Path, help="save the results in this .npz file")
+    run.add_argument("-o", "--output", help="save the results in this .npz file")
 
-    bench = commands.add_parser("bench", help="time a .fvm file")
+    bench = add_command("bench", help="time a .fvm file")
     bench.set_defaults(command=_bench)
     _add_run_arguments(bench)
     bench.add_argument(
@@ -78,7 +87,7 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     )
     bench.add_argument("--runs", type=_positive, default=100, help="default: %(default)s")
 
-    inspect = commands.add_parser("inspect", help="describe a .fvm file, running none of its code")
+    inspect = add_command("inspect", help="describe a .fvm file, running none of its code")
     inspect.set_defaults(command=_inspect)
     inspect.add_argument("file", type=Path, help="a .fvm file")
     inspect.add_argument("--kernels", action="store_true", help="list every kernel call")
@@ -115,15 +124,14 @@ def _named_size(text: str) -> tuple[str, int]:
 
 
 def _compile(arguments: argparse.Namespace) -> None:
-    output = arguments.output or Path(f"{arguments.model.stem}.fvm")
+    output = f"{arguments.model.stem}.fvm" if arguments.output is None else arguments.output
     start = time.perf_counter()
     module = ferrule.from_onnx(arguments.model)
-    if os.path.realpath(output) == os.path.realpath(arguments.model):
-        raise ferrule.Error(f"cannot write {output}: it is the model itself")
+    _protect_model(arguments.model, output)
     executable = ferrule.compile(module, arguments.target)
     executable.save(output)
     print(
-        f"{output}: {_megabytes(output.stat().st_size)}, "
+        f"{output}: {_megabytes(Path(output).stat().st_size)}, "
         f"{len(executable._native.launches())} kernel calls, "
         f"compiled in {time.perf_counter() - start:.1f} s"
     )
@@ -133,11 +141,12 @@ def _run(arguments: argparse.Namespace) -> None:
     vm = ferrule.VM(ferrule.load(arguments.file), arguments.threads)
     outputs = vm.run(read_inputs(arguments.inputs))
     results = dict(zip(outputs.names, outputs, strict=True))
-    if arguments.output:
+    if arguments.output is not None:
+        _protect_model(arguments.file, arguments.output)
         write_arrays(arguments.output, results)
     for name, array in results.items():
         print(TensorInfo(name, array.dtype, array.shape))
-        if not arguments.output:
+        if arguments.output is None:
             print(np.array2string(array, threshold=100))
 
 
@@ -182,6 +191,11 @@ def _inspect(arguments: argparse.Namespace) -> None:
             print("".join(f"  from {origin}\n" for origin in origins), end="")
     if arguments.bytecode:
         print(f"\n{native.disassemble()}", end="")
+
+
+def _protect_model(model: Path, output: str) -> None:
+    if os.path.realpath(output) == os.path.realpath(model):
+        raise ferrule.Error(f"cannot write {output}: it is the model itself")
 
 
 def _megabytes(size: int) -> str:

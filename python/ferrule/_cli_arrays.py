@@ -12,6 +12,9 @@ from ferrule._errors import InputError
 from ferrule._files import replace_atomically
 from ferrule._runtime import Array, TensorInfo
 
+# What NumPy and zipfile raise for a file that is damaged or of another kind.
+_UNREADABLE = (ValueError, EOFError, RuntimeError, TokenError, zipfile.BadZipFile, zlib.error)
+
 
 def read_inputs(arguments: Iterable[str]) -> dict[str, Array]:
     """Each argument is NAME=FILE.npy, or a .npz file whose arrays are named as the inputs."""
@@ -26,20 +29,24 @@ def read_inputs(arguments: Iterable[str]) -> dict[str, Array]:
 
 def _read_argument(argument: str) -> dict[str, Array]:
     name, _, path = argument.partition("=")
-    if not path or argument.endswith(".npz"):
-        name, path = "", argument
     try:
+        if not path or (argument.endswith(".npz") and Path(argument).exists()):
+            name, path = "", argument
         with Path(path).open("rb") as file:
             loaded = np.load(file)
-            if not isinstance(loaded, np.ndarray):
-                return {key: np.asarray(array) for key, array in loaded.items()}
+            if isinstance(loaded, np.ndarray):
+                if not name:
+                    raise InputError(f"{path} holds one array: say which input, as NAME={path}")
+                return {name: loaded}
+            if name:
+                raise InputError(f"{path} names its own arrays: leave out '{name}='")
+            return {key: np.asarray(array) for key, array in loaded.items()}
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or error}") from error
-    except (ValueError, EOFError, TokenError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(f"cannot read {path}: it is not a .npy or .npz file of numbers") from error
-    if not name:
-        raise InputError(f"{path} holds one array: say which input it is, as NAME={path}")
-    return {name: loaded}
+    except _UNREADABLE as error:
+        raise InputError(
+            f"cannot read {path}: it is not a .npy or .npz file of numbers, or it is damaged"
+        ) from error
 
 
 def made_up_inputs(
@@ -53,16 +60,19 @@ def made_up_inputs(
     for each in expected:
         if each.name in given:
             known.update(zip(each.shape, given[each.name].shape, strict=False))
-    known.update(sizes.items())
+    for symbol, count in sizes.items():
+        if known.setdefault(symbol, count) != count:
+            raise InputError(f"--dim {symbol}={count}, but the inputs given have {known[symbol]}")
     if unset := sorted(symbols - known.keys()):
         flags = " ".join(f"--dim {symbol}=N" for symbol in unset)
         raise InputError(f"some sizes are not known: give inputs, or {flags}")
 
     random = np.random.default_rng(0)
     inputs = {}
-    for name, dtype, declared in expected:
+    for each in expected:
+        name, dtype = each.name, each.dtype
         if name not in given:
-            shape = [known[size] if isinstance(size, str) else size for size in declared]
+            shape = [known[size] if isinstance(size, str) else size for size in each.shape]
             try:
                 inputs[name] = np.zeros(shape, dtype)
             except ValueError as error:
@@ -72,7 +82,7 @@ def made_up_inputs(
     return inputs
 
 
-def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
+def write_arrays(path: str, arrays: Mapping[str, Array]) -> None:
     """Writes a .npz file. `np.savez` cannot, if an array is named like one of its parameters."""
     with replace_atomically(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -18,9 +19,11 @@ def replace_atomically(path: StrPath) -> Iterator[BinaryIO]:
     target = Path(os.path.realpath(path))  # A symbolic link stays, and its target is replaced.
     temporary = target.parent / f".ferrule-{secrets.token_hex(8)}.tmp"
     try:
-        if target.exists() and not target.is_file():
+        if os.fsdecode(path).endswith("/") or (target.exists() and not target.is_file()):
             raise Error(f"cannot write {os.fspath(path)}: it is not a regular file")
         with temporary.open("xb") as file:
+            with suppress(OSError):  # There may be no older file, or no modes on this file system.
+                shutil.copymode(target, temporary)
             yield file
             file.flush()
             os.fsync(file.fileno())

@@ -34,4 +34,5 @@ def compile(module: Module, target: str = "cpu") -> Executable:
 
     if not isinstance(module, _compiler.Module):
         raise TypeError(f"expected a module from from_onnx or parse, got {type(module).__name__}")
-    return Executable(_vm.Executable(_compiler.compile(module, target)))
+    printable = target.encode(errors="backslashreplace").decode()  # The compiler takes only UTF-8.
+    return Executable(_vm.Executable(_compiler.compile(module, printable)))

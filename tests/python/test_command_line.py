@@ -1,6 +1,7 @@
 """The `ferrule` command, run as a user runs it."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -65,6 +66,7 @@ def test_bench_makes_up_the_inputs_that_are_not_given(bert_fvm):
     assert "attention_mask: int64[3, 4]" in succeed("bench", bert_fvm, "input_ids=ids.npy")
     assert "--dim seq=N" in fail("bench", bert_fvm, "--dim", "batch=2")
     assert "no input has a size named 'len'" in fail("bench", bert_fvm, "--dim", "len=2")
+    assert "given have 4" in fail("bench", bert_fvm, "input_ids=ids.npy", "--dim", "seq=9")
 
 
 def test_inspect(bert_fvm):
@@ -84,6 +86,25 @@ def test_a_closed_pipe_is_not_an_error_message(bert_fvm):
     assert process.stderr == b""
 
 
+def test_a_full_disk_under_standard_output(bert_fvm):
+    with Path("/dev/full").open("w") as full:
+        command = [COMMAND, "inspect", bert_fvm]
+        process = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert process.returncode == 1
+    assert process.stderr == "ferrule: error: cannot print: [Errno 28] No space left on device\n"
+
+
+def test_arguments_that_are_not_utf_8(bert_onnx, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "utf-8:strict")
+    assert succeed("compile", bert_onnx, "-o", b"\xff.fvm").startswith("\\udcff.fvm: ")
+    assert "unknown target" in fail("compile", bert_onnx, "--target", b"\xff")
+
+
+def test_options_are_not_abbreviated(bert_fvm):
+    process = subprocess.run([COMMAND, "inspect", bert_fvm, "--ker"], capture_output=True)
+    assert process.returncode == 2
+
+
 def test_as_a_module_with_no_command():
     process = subprocess.run([sys.executable, "-m", "ferrule"], capture_output=True, text=True)
     assert process.returncode == 2
@@ -101,6 +122,26 @@ def test_files_of_the_wrong_kind(bert_onnx, bert_fvm):
     assert "notes.txt: it is not a .npy" in fail("run", bert_fvm, "input_ids=notes.txt")
     assert "as NAME=x.npy" in fail("run", bert_fvm, "x.npy")
     assert "'a' is given twice" in fail("run", bert_fvm, "a=x.npy", "a=x.npy")
+
+
+def test_archives_of_inputs(bert_fvm, random):
+    np.savez("seq=3.npz", **token_batch(random, 1, 3))
+    assert f"float32[1, 3, {WIDTH}]" in succeed("run", bert_fvm, "seq=3.npz")
+    assert "leave out 'input_ids='" in fail("run", bert_fvm, "input_ids=seq=3.npz")
+
+    data = bytearray(Path("seq=3.npz").read_bytes())
+    data[data.index(b"PK\x01\x02") + 10] = 99  # A compression method that does not exist.
+    Path("odd.npz").write_bytes(data)
+    assert "cannot read odd.npz" in fail("run", bert_fvm, "odd.npz")
+
+
+def test_results_replace_neither_the_model_nor_a_folder(bert_fvm, random):
+    np.savez("in.npz", **token_batch(random, 1, 3))
+    shutil.copy(bert_fvm, "bert.fvm")
+    assert "it is the model itself" in fail("run", "bert.fvm", "in.npz", "-o", "./bert.fvm")
+    assert "new/: it is not a regular file" in fail("run", "bert.fvm", "in.npz", "-o", "new/")
+    assert Path("bert.fvm").read_bytes() == bert_fvm.read_bytes()
+    assert not Path("new").exists()
 
 
 def test_a_failed_run_writes_nothing(bert_fvm, random):
