@@ -2,7 +2,8 @@
 
 import operator
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol, overload
+from dataclasses import dataclass
+from typing import Any, Protocol, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +22,8 @@ class SupportsDLPack(Protocol):
 Input = Array | np.generic | SupportsDLPack
 
 
-class TensorInfo(NamedTuple):
+@dataclass(frozen=True)
+class TensorInfo:
     """An input or output. A size that is known only at run time is a name or a formula."""
 
     name: str
@@ -67,7 +69,7 @@ def load(path: StrPath) -> Executable:
 
 
 class Outputs(Sequence[Array]):
-    """The results of one run, in the model's order. Index it by position or by name."""
+    """The results of one run, in order. Index it by position or by name; `in` takes a name."""
 
     __slots__ = ("_values", "names")
 
@@ -85,6 +87,9 @@ class Outputs(Sequence[Array]):
         if key not in self.names:
             raise KeyError(f"no output is named {key!r}; the model has {list(self.names)}")
         return self._values[self.names.index(key)]
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and name in self.names
 
     def __len__(self) -> int:
         return len(self._values)

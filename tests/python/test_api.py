@@ -59,7 +59,7 @@ def test_an_unknown_target_is_named():
 
 def test_a_loaded_file_describes_itself(bert_fvm):
     executable = ferrule.load(str(bert_fvm))
-    assert executable.inputs[1] == ("attention_mask", np.int64, ("batch", "seq"))
+    assert str(executable.inputs[1]) == "attention_mask: int64[batch, seq]"
     [output] = executable.outputs
     assert (output.name, output.dtype) == ("last_hidden_state", np.float32)
     assert output.shape == ("batch", "seq", WIDTH)
@@ -85,6 +85,8 @@ def test_outputs_by_position_and_by_name(vm):
     assert outputs[0] is outputs["sum"] is total
     assert outputs[-1] is outputs["difference"] is difference
     assert_same(difference, a - b)
+    assert "sum" in outputs
+    assert "product" not in outputs
     with pytest.raises(KeyError, match=r"'product'.*'sum', 'difference'"):
         outputs["product"]
 
@@ -180,6 +182,13 @@ def test_saving_replaces_a_file_through_a_link(executable, tmp_path):
     executable.save(link)
     assert ferrule.load(target).inputs == executable.inputs
     assert set(tmp_path.iterdir()) == {target, link}
+
+
+def test_saving_keeps_a_private_file_private(executable, tmp_path):
+    path = tmp_path / "model.fvm"
+    path.touch(0o600)
+    executable.save(path)
+    assert path.stat().st_mode & 0o777 == 0o600
 
 
 def test_a_save_that_fails_midway_keeps_the_old_file(executable, tmp_path):

@@ -23,7 +23,8 @@ def test_any_name_will_do():
     model = g.model(g.Sum(*(g.input(name, ["rows + 1"]) for name in names)))
     module = ferrule.from_onnx(model)
     assert str(ferrule.parse(str(module))) == str(module)
-    assert ferrule.compile(module).inputs[2] == ('a "b"\n', np.float32, ("rows + 1",))
+    described = [(each.name, each.shape) for each in ferrule.compile(module).inputs]
+    assert described == [(name, ("rows + 1",)) for name in names]
     assert_agrees(model, {name: counting(3) * i for i, name in enumerate(names)})
 
 
@@ -77,6 +78,11 @@ def test_a_bad_file_is_named_with_the_cause(tmp_path, contents, cause):
     with pytest.raises(ferrule.ProgramError, match=cause) as error:
         ferrule.from_onnx(path)
     assert str(path) in str(error.value)
+
+
+def test_a_models_bytes_are_not_echoed_as_a_path():
+    with pytest.raises(ferrule.ProgramError, match=r"^expected a path or a ModelProto"):
+        ferrule.from_onnx(small_bert().SerializeToString())
 
 
 def test_all_unsupported_operators_are_reported_at_once():

@@ -14,6 +14,8 @@ _LFS_POINTER = b"version https://git-lfs"
 
 def read_model(path: StrPath) -> onnx.ModelProto:
     """Reads a binary ONNX file, with any external data that it names."""
+    if b"\0" in os.fsencode(path):
+        raise ProgramError("expected a path or a ModelProto; parse a model's bytes with onnx first")
     file = Path(os.fsdecode(path))
     try:
         model = _decode(file.read_bytes())
