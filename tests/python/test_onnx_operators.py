@@ -32,6 +32,13 @@ def test_activations_do_not_overflow():
     assert_agrees(model, {"x": SPECIAL[:6]}, {"x": np.array([1e4, -1e4, np.nan], np.float32)})
 
 
+def test_softplus_keeps_the_digits_of_tiny_results():
+    g = Graph()
+    x = np.linspace(-80, 20, 401, dtype=np.float32)
+    got = make_vm(g.model(g.Softplus(g.input("x", ["n"]))))(x)
+    np.testing.assert_allclose(got, np.logaddexp(0, x.astype(np.float64)), rtol=1e-5)
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int32, np.int64])
 def test_arithmetic_and_comparisons(random, dtype):
     g = Graph()
@@ -104,6 +111,27 @@ def test_reductions(random, name, opset):
 
     model = g.model(reduce([-1]), reduce([2, 0], keepdims=0), reduce(None, keepdims=0))
     assert_agrees(model, *({"x": floats(random, *shape)} for shape in [(1, 3, 1), (2, 3, 5)]))
+
+
+def test_a_mean_of_integers_does_not_wrap():
+    g = Graph()
+    model = g.model(g.ReduceMean(g.input("x", ["n", 3], np.int32), [1]))
+    assert_agrees(model, {"x": np.array([[2**30, 2**30, 2**30 + 7], [-3, -4, -4]], np.int32)})
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int32])
+@pytest.mark.parametrize("axis", [0, -1])
+def test_cumulative_sums(random, dtype, axis):
+    g = Graph()
+    x = g.input("x", ["a", "b"], dtype)
+    model = g.model(*(g.CumSum(x, axis, exclusive=e, reverse=r) for e in (0, 1) for r in (0, 1)))
+    shapes = [(1, 1), (3, 37), (0, 2), (2, 0)]
+    assert_agrees(model, *({"x": (9 * floats(random, *each)).astype(dtype)} for each in shapes))
+
+
+def test_a_cumulative_sum_is_finite_until_it_meets_infinity():
+    g = Graph()
+    assert_agrees(g.model(g.CumSum(g.input("x", ["n"]), 0)), {"x": SPECIAL})
 
 
 def test_reductions_over_no_axes_or_no_elements():
@@ -249,3 +277,9 @@ def test_tensors_made_from_sizes():
         g.Constant(value_float=1.5),
     )
     assert_agrees(model, *({"x": counting(2, n)} for n in (0, 1, 9)))
+
+
+def test_a_range_of_floats_whose_end_is_barely_past_a_step():
+    g = Graph()
+    ranges = [(0.0, 0.3, 0.1), (0.0, 1.0, 0.1), (0.0, 2.1, 0.3), (1.0, 1.6, 0.2), (0.7, 0.0, -0.1)]
+    assert_agrees(g.model(*(g.Range(*each) for each in ranges)), {})

@@ -65,7 +65,8 @@ def _float_count(start: Expr, limit: Expr, delta: Expr) -> int:
     if first is None or end is None or step is None:
         raise ProgramError("a range of floats must have constant start, limit and delta")
     with np.errstate(all="ignore"):
-        count = ((end - first) / step).item()
+        # A float32 quotient may round down to a whole number, and so lose the last element.
+        count = ((end - first).astype(np.float64) / step).item()
     if not math.isfinite(count):
         raise ProgramError(f"the range from {first} to {end} by {step} has no end")
     return max(math.ceil(count), 0)

@@ -124,8 +124,16 @@ def leaky_relu(c: Context, x: Expr, *, alpha: float = 0.01) -> Expr:
 @converts("Softplus")
 def softplus(c: Context, x: Expr) -> Expr:
     # max(x, 0) + log(1 + exp(-|x|)), which cannot overflow as log(1 + exp(x)) does.
-    tail = c.call("exp", c.call("neg", c.call("abs", x)))
-    return c.call("add", c.call("relu", x), c.call("log", c.call("add", tail, number(1, x.dtype))))
+    tail = c.shared(c.call("exp", c.call("neg", c.call("abs", x))))
+    return c.call("add", c.call("relu", x), _log_one_plus(c, tail))
+
+
+def _log_one_plus(c: Context, x: Expr) -> Expr:
+    """For x from 0 to 1. Adds back what rounding drops from 1 + x, which may be all of x."""
+    one = number(1, x.dtype)
+    rounded = c.shared(c.call("add", x, one))
+    dropped = c.call("sub", x, c.call("sub", rounded, one))
+    return c.call("add", c.call("log", rounded), c.call("div", dropped, rounded))
 
 
 @converts("Dropout")

@@ -27,6 +27,11 @@ def _square(c: Context, x: Expr) -> Expr:
     return c.call("mul", x, x)
 
 
+def _widen(c: Context, x: Expr) -> Expr:
+    """A sum of 32-bit integers may wrap, though their mean always fits."""
+    return c.cast(x, "int64") if x.dtype in ("int32", "uint32") else x
+
+
 def _reduction(op: str, before: _Step = _unchanged, after: _Step = _unchanged) -> Converter:
     def convert(
         c: Context,
@@ -40,6 +45,7 @@ def _reduction(op: str, before: _Step = _unchanged, after: _Step = _unchanged) -
         if not reduced and not noop_with_empty_axes:
             reduced = list(range(x.rank))
         result = after(c, c.call(op, before(c, x), axes=reduced) if reduced else before(c, x))
+        result = c.cast(result, x.dtype)
         if keepdims or not reduced:
             return result
         return c.reshape(result, [n for axis, n in enumerate(c.shape(x)) if axis not in reduced])
@@ -65,13 +71,32 @@ CONVERTERS.update(
     ReduceL1=_reduction("reduce_sum", before=lambda c, x: c.call("abs", x)),
     ReduceL2=_reduction("reduce_sum", before=_square, after=lambda c, x: c.call("sqrt", x)),
     ReduceMax=_reduction("reduce_max"),
-    ReduceMean=_reduction("mean"),
+    ReduceMean=_reduction("mean", before=_widen),
     ReduceMin=_reduction("reduce_min"),
     ReduceProd=_reduction("reduce_prod"),
     ReduceSum=_reduction("reduce_sum"),
     ReduceSumSquare=_reduction("reduce_sum", before=_square),
     Softmax=_softmax("softmax"),
 )
+
+
+@converts("CumSum")
+def cumulative_sum(
+    c: Context, x: Expr, axis: Expr, *, exclusive: int = 0, reverse: int = 0
+) -> Expr:
+    """Sums each prefix afresh, so the time is quadratic in the length of the axis."""
+    axes, shape = c.axes(axis, x.rank), c.shape(x)
+    if len(axes) != 1:
+        raise ProgramError(f"expected one axis, got {axes}")
+    [along] = axes
+    positions, trailing = c.shared(c.call("iota", size=shape[along])), [1] * (x.rank - along - 1)
+    source = c.reshape(positions, [shape[along], *trailing])
+    destination = c.reshape(positions, [shape[along], 1, *trailing])
+    pair = (destination, source) if reverse else (source, destination)
+    counts = c.call("lt" if exclusive else "le", *pair)
+    spread = c.reshape(x, [*shape[:along], 1, *shape[along:]])
+    terms = c.call("select", counts, spread, number(0, x.dtype))
+    return c.reshape(c.call("reduce_sum", terms, axes=[along + 1]), shape)
 
 
 @converts("LayerNormalization")
