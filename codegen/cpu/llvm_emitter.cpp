@@ -142,7 +142,8 @@ class Emitter {
     // Strength reduction rebuilds addresses from their parts, and will not move any that has a
     // division in it back out of the inner loop. Empty assembly hides this one.
     auto* identity = llvm::FunctionType::get(quotient->getType(), {quotient->getType()}, false);
-    llvm::CallInst* hidden = b_.CreateCall(llvm::InlineAsm::get(identity, "", "=r,0", false), {quotient});
+    llvm::CallInst* hidden =
+        b_.CreateCall(llvm::InlineAsm::get(identity, "", "=r,0", false), {quotient});
     hidden->setDoesNotAccessMemory();
     return hidden;
   }

@@ -89,7 +89,8 @@ Value Lowering::size(const Atom& atom) {
 
 Value Lowering::floor_div(const Dim& a, const Dim& b) {
   const Value dividend = size(a);
-  const Value divisor = b.constant() ? size(std::max<int64_t>(b.offset(), 1)) : builder_.apply(kMax, {size(b), builder_.integer(1)});
+  const Value divisor = b.constant() ? size(std::max<int64_t>(b.offset(), 1))
+                                     : builder_.apply(kMax, {size(b), builder_.integer(1)});
   if (facts_.provably_less_equal(0, a)) return builder_.quotient(dividend, divisor);
   // For negative a, floor(a / b) = -1 - (-1 - a) / b.
   const Value negative = builder_.apply(kLt, {dividend, builder_.integer(0)});

@@ -32,7 +32,7 @@ std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
     llvm::InitializeAllTargets();
     llvm::InitializeAllTargetMCs();
     llvm::InitializeAllAsmPrinters();
- llvm::InitializeAllAsmParsers();
+    llvm::InitializeAllAsmParsers();
   });
   const llvm::Triple triple{llvm::StringRef(target.triple)};
   std::string error;

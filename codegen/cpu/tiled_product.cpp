@@ -200,8 +200,12 @@ void TiledProduct::multiply_rows(const Left& left, int rows, const std::vector<V
     }
   }
   const Dim& depth = product_.depth.extent;
+  // A tile with no one to take turns with waits on memory anyway, and fetching more only slows it.
+  const SizeFacts& facts = lowering_.facts();
   const Dim pace =
-      turn ? lowering_.pin(lowering_.facts().ceil_div(kLanes, turn->of), kLanes + 1) : 0;
+      turn
+          ? lowering_.pin(facts.ceil_div(kLanes, turn->of) * facts.min(turn->of - 1, 1), kLanes + 1)
+          : 0;
 
   lowering_.repeat(depth, [&](const Dim& k) {
     std::vector<Value> right;
