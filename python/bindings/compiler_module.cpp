@@ -11,6 +11,7 @@
 
 #include "codegen/driver.h"
 #include "errors.h"
+#include "gil.h"
 #include "ir/builder.h"
 #include "ir/evaluator.h"
 #include "ir/parser.h"
@@ -169,7 +170,7 @@ void bind_module(py::module_& module) {
     return py::buffer_info(reinterpret_cast<const uint8_t*>(image.data()), std::ssize(image));
   });
   module.def("parse", [](std::string_view text) { return ir::parse(text); });
-  module.def("compile", codegen::compile, py::call_guard<py::gil_scoped_release>());
+  module.def("compile", codegen::compile, py::call_guard<GilRelease>());
   module.def("evaluate", evaluate);
 }
 

@@ -12,6 +12,7 @@
 
 #include "arrays.h"
 #include "errors.h"
+#include "gil.h"
 #include "vm/bytecode.h"
 #include "vm/executable.h"
 #include "vm/native_library.h"
@@ -71,7 +72,7 @@ class Runner {
       tensors.push_back(std::move(tensor));
     }
     {
-      const py::gil_scoped_release unlocked;
+      const GilRelease unlocked;
       tensors = machine_.run(function_, tensors);
     }
     py::tuple results(tensors.size());
@@ -111,7 +112,7 @@ class Runner {
 
 std::shared_ptr<Executable> copy_image(const py::buffer& image) {
   const py::buffer_info bytes = image.request();
-  const py::gil_scoped_release unlocked;
+  const GilRelease unlocked;
   vm::Pages pages(bytes.size);
   std::copy_n(static_cast<const std::byte*>(bytes.ptr), bytes.size, pages.data());
   return std::make_shared<Executable>(std::move(pages));
@@ -184,7 +185,7 @@ PYBIND11_MODULE(_vm, module) {
 
   py::class_<Executable, std::shared_ptr<Executable>>(module, "Executable", py::buffer_protocol())
       .def(py::init(&copy_image))
-      .def_static("load", Executable::load, py::call_guard<py::gil_scoped_release>())
+      .def_static("load", Executable::load, py::call_guard<GilRelease>())
       .def_buffer(image)
       .def("inputs", inputs)
       .def("outputs", outputs)

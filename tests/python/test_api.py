@@ -169,6 +169,22 @@ def test_threads_share_a_vm(bert_fvm, random):
         np.testing.assert_array_equal(outputs[0], vm.run(inputs)[0])
 
 
+def test_a_process_may_exit_while_a_daemon_thread_is_in_a_run(bert_fvm):
+    script = f"""
+import threading, numpy, ferrule
+vm, ones = ferrule.VM(ferrule.load({str(bert_fvm)!r})), numpy.ones((2, 50), numpy.int64)
+served = threading.Event()
+def serve():
+    while True:
+        vm(ones, ones, ones)
+        served.set()
+threading.Thread(target=serve, daemon=True).start()
+served.wait()
+"""
+    process = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (process.returncode, process.stderr) == (0, "")
+
+
 @pytest.mark.parametrize("arguments", [{"threads": 0}, {"threads": 2**70}, {"device": 1}])
 def test_impossible_vms_are_refused(executable, arguments):
     with pytest.raises(ferrule.Error, match=next(iter(arguments))):

@@ -1,0 +1,32 @@
+// Letting other Python threads run during a long call.
+#pragma once
+
+#include <cxxabi.h>
+#include <pybind11/pybind11.h>
+#include <unistd.h>
+
+namespace ferrule::python {
+
+/// Releases the GIL for its lifetime.
+///
+/// Before 3.14, Python unwinds a daemon thread that asks for the GIL during exit, which aborts the
+/// process from inside `pybind11::gil_scoped_release`. This parks the thread instead, as 3.14 does.
+class GilRelease {
+ public:
+  GilRelease() = default;
+  GilRelease(const GilRelease&) = delete;
+  GilRelease& operator=(const GilRelease&) = delete;
+
+  ~GilRelease() {
+    try {
+      PyEval_RestoreThread(state_);
+    } catch (const abi::__forced_unwind&) {
+      while (true) pause();
+    }
+  }
+
+ private:
+  PyThreadState* state_ = PyEval_SaveThread();
+};
+
+}  // namespace ferrule::python
