@@ -46,6 +46,7 @@ class Expander final : public transforms::Composer {
     formula::for_each_node(value, [&](const Formula& node) {
       in_second_stage = in_second_stage || node == second_result_;
     });
+    kernel_.members.insert(value);
     members_.emplace(var, Member{value, position_in(var, at), in_second_stage ? 1U : 0U});
   }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <unordered_set>
 #include <vector>
 
 #include "ir/expr.h"
@@ -45,6 +46,8 @@ struct ExpandedKernel {
   /// The first covers lines 0 and 1. A second covers line 2; its product's left operand is the
   /// first one's last store.
   std::vector<Stage> stages = {};
+  /// The formulas that have a value at every point, even where only one side of a choice reads it.
+  std::unordered_set<ir::Formula> members = {};
 };
 
 /// `kernel` has destinations, and `facts` holds what is known of sizes where it stands.

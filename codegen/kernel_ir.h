@@ -61,8 +61,8 @@ enum class Op : uint8_t {
 struct Instruction;
 
 struct Block {
-  std::vector<Instruction> instructions = {};
-  std::optional<Value> result = {};
+  std::vector<Instruction> instructions;
+  std::optional<Value> result;
 };
 
 struct Instruction {

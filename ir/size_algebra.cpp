@@ -71,13 +71,27 @@ Dim SizeFacts::combine(AtomKind kind, const Dim& a, const Dim& b) const {
 Dim SizeFacts::min(const Dim& a, const Dim& b) const {
   if (provably_less_equal(a, b)) return a;
   if (provably_less_equal(b, a)) return b;
-  return commutative(AtomKind::kMin, a, b);
+  return extreme(AtomKind::kMin, a, b);
 }
 
 Dim SizeFacts::max(const Dim& a, const Dim& b) const {
   if (provably_less_equal(b, a)) return a;
   if (provably_less_equal(a, b)) return b;
-  return commutative(AtomKind::kMax, a, b);
+  return extreme(AtomKind::kMax, a, b);
+}
+
+// A bound that the new one makes idle is dropped, so that cropping again and again does not nest:
+// max(max(x, 0) - 2, 0) = max(x - 2, 0).
+Dim SizeFacts::extreme(AtomKind kind, const Dim& a, const Dim& b) const {
+  const auto [x, bound] = std::minmax(a, b);
+  const Dim inner = x.terms().size() == 1 ? Dim(x.terms().front()) : 0;
+  int64_t earlier = 0;
+  if (bound.constant() && inner.is(kind) && inner.atom()->rhs.constant() &&
+      !__builtin_add_overflow(inner.atom()->rhs.offset(), x.offset(), &earlier) &&
+      apply(kind, earlier, bound.offset()) == bound.offset()) {
+    return combine(kind, inner.atom()->lhs + x.offset(), bound);
+  }
+  return commutative(kind, a, b);
 }
 
 Dim SizeFacts::broadcast(const Dim& a, const Dim& b) const {

@@ -108,6 +108,19 @@ void SizeFacts::assume(const Condition& condition) {
 void SizeFacts::assume_nonnegative(const Dim& dim) {
   if (interval(dim).low >= 0 || dim.constant()) return;
   const Term& term = dim.terms().front();
+  if (const Dim part(term); dim.terms().size() == 1 && part.atom() != nullptr) {
+    // What is known of a clamped or divided size is known of the size under it.
+    const Atom& atom = *part.atom();
+    const auto bound = atom.is_variable() ? std::nullopt : atom.rhs.constant();
+    const bool small = bound && *bound > -kMaxSize && *bound < (1 << 14) &&
+                       dim.offset() > -kMaxSize && dim.offset() < 0;
+    if (small && atom.kind == AtomKind::kMax && *bound + dim.offset() < 0) {
+      return assume_nonnegative(atom.lhs + dim.offset());
+    }
+    if (small && atom.kind == AtomKind::kFloorDiv && *bound > 0) {
+      return assume_nonnegative(atom.lhs + dim.offset() * *bound);
+    }
+  }
   if (dim.terms().size() > 1 || term.factors.size() > 1 ||
       term.factors[0]->kind != AtomKind::kSymbol) {
     nonnegative_.push_back(dim);

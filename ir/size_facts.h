@@ -75,6 +75,7 @@ class SizeFacts {
   bool is_assumed(const Condition& condition) const;
   bool was_broadcast_into(const Dim& part, const Dim& whole) const;
   bool is_remainder(const Dim& dim, const Dim& divisor) const;
+  Dim extreme(AtomKind kind, const Dim& a, const Dim& b) const;
   Dim floor_div_by_constant(const Dim& a, int64_t divisor) const;
   void assume_nonnegative(const Dim& dim);
   bool eliminate(const Dim& symbol, const Dim& value);

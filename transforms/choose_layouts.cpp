@@ -6,7 +6,18 @@
 
 namespace ferrule::transforms {
 
+namespace {
+
 using namespace ir;
+
+// Whether the right operand has no batch, and so none to add to the left's.
+bool is_one_matrix(const Call& product) {
+  const Shape& shape = product.args[1]->tensor().shape;
+  return shape.size() <= product.args[0]->tensor().rank() &&
+         ir::product(std::span(shape).first(shape.size() - 2)) == 1;
+}
+
+}  // namespace
 
 Function choose_layouts(const Function& function) {
   const Constants constants(function.body);
@@ -14,20 +25,22 @@ Function choose_layouts(const Function& function) {
   std::unordered_map<Expr, Expr> packed;
   for (const Binding& binding : function.body.bindings) {
     const Call* product = binding.value->call_of(ops::kMatmul);
-    if (product == nullptr || !constants.contains(product->args[1]) ||
-        product->args[1]->tensor().rank() != 2) {
+    if (product == nullptr || !constants.contains(product->args[1]) || !is_one_matrix(*product)) {
       builder.append(binding);
       continue;
     }
     builder.set_span(binding.value->span);
     const Expr& matrix = product->args[1];
+    const Shape& shape = matrix->tensor().shape;
     Expr& panels = packed[matrix];
     if (panels == nullptr) {
       const std::string name = matrix->name().empty() ? "packed" : matrix->name() + ".packed";
-      panels = builder.bind(builder.call(ops::kPack, {matrix}), name);
+      const Expr plain =
+          shape.size() == 2 ? matrix : builder.reshape(matrix, {shape.end() - 2, shape.end()});
+      panels = builder.bind(builder.call(ops::kPack, {builder.bind(plain, "matrix")}), name);
     }
     builder.append({binding.vars, builder.call(ops::kMatmulPacked, {product->args[0], panels},
-                                               {{"columns", matrix->tensor().shape[1]}})});
+                                               {{"columns", shape.back()}})});
   }
   return with_body(function, builder.finish(function.body.results));
 }

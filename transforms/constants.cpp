@@ -1,5 +1,7 @@
 #include "transforms/constants.h"
 
+#include <algorithm>
+
 #include "ir/ops/ops.h"
 
 namespace ferrule::transforms {
@@ -8,23 +10,27 @@ using namespace ir;
 
 Constants::Constants(const Block& block) {
   for (const Binding& binding : block.bindings) {
-    if (binding.value->as<Call>() != nullptr && is_worth_storing(*binding.value)) {
-      vars_.insert(binding.vars[0]);
-    }
+    const auto* call = binding.value->as<Call>();
+    if (call == nullptr) continue;
+    bool closed = std::ranges::all_of(call->args, [&](const Expr& arg) { return contains(arg); });
+    for_each_dim(call->attributes, [&](const Dim& dim) { closed = closed && dim.constant(); });
+    if (!closed) continue;
+
+    const int64_t count = binding.value->tensor().element_count().offset();
+    int64_t substance =
+        call->op == &ops::kPack || call->op->fusion == Fusion::kContraction ? count : 0;
+    for (const Expr& arg : call->args) substance += std::min(substance_of(arg), count - substance);
+    substance_.emplace(binding.vars[0], substance);
   }
 }
 
-bool Constants::is_worth_storing(const Node& call) const {
-  const Call& op = *call.as<Call>();
-  bool closed = true;
-  for_each_dim(op.attributes, [&](const Dim& dim) { closed = closed && dim.constant(); });
-  int64_t elements_read = 0;
-  for (const Expr& arg : op.args) {
-    if (!contains(arg)) return false;
-    elements_read += arg->tensor().element_count().offset();
-  }
-  return closed &&
-         (op.op == &ops::kPack || call.tensor().element_count().offset() <= elements_read);
+bool Constants::is_worth_storing(const Expr& atom) const {
+  return contains(atom) && substance_of(atom) == atom->tensor().element_count().offset();
+}
+
+int64_t Constants::substance_of(const Expr& atom) const {
+  const auto found = substance_.find(atom);
+  return found != substance_.end() ? found->second : atom->tensor().element_count().offset();
 }
 
 }  // namespace ferrule::transforms

@@ -1,25 +1,28 @@
 #pragma once
 
-#include <unordered_set>
+#include <unordered_map>
 
 #include "ir/expr.h"
 
 namespace ferrule::transforms {
 
-/// The values of a block in ANF that are worth computing at compile time: those that follow from
-/// constants alone, unless they are mostly repetition, which is cheaper made again than loaded.
+/// The values of a block in ANF that follow from constants alone.
 class Constants {
  public:
   explicit Constants(const ir::Block& block);
 
   bool contains(const ir::Expr& atom) const {
-    return atom->as<ir::Constant>() != nullptr || vars_.contains(atom);
+    return atom->as<ir::Constant>() != nullptr || substance_.contains(atom);
   }
 
- private:
-  bool is_worth_storing(const ir::Node& call) const;
+  /// Whether `atom` is constant, and not mostly repetition, which is cheaper to redo than to load.
+  bool is_worth_storing(const ir::Expr& atom) const;
 
-  std::unordered_set<ir::Expr> vars_;
+ private:
+  int64_t substance_of(const ir::Expr& atom) const;
+
+  /// How many elements of each variable may be more than copies and simple functions of the rest.
+  std::unordered_map<ir::Expr, int64_t> substance_;
 };
 
 }  // namespace ferrule::transforms

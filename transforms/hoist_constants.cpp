@@ -19,25 +19,31 @@ class Hoister {
     const Constants constants(function.body);
     const auto as_weights = [&](std::vector<Expr> atoms) {
       for (Expr& atom : atoms) {
-        if (atom->as<Var>() != nullptr && constants.contains(atom)) atom = weight_for(atom);
+        if (atom->as<Var>() != nullptr && constants.is_worth_storing(atom)) atom = weight_for(atom);
       }
       return atoms;
     };
     Block body;
     for (Binding binding : function.body.bindings) {
       const auto* call = binding.value->as<Call>();
-      if (call != nullptr && constants.contains(binding.vars[0])) {
-        derivation_.body.bindings.push_back(std::move(binding));
-        continue;
-      }
+      if (call != nullptr && constants.contains(binding.vars[0])) derivation_.push_back(binding);
       if (call != nullptr) binding.value = with_operands(binding.value, as_weights(call->args));
       body.bindings.push_back(std::move(binding));
     }
     body.results = as_weights(function.body.results);
-    return with_body(function, std::move(body));
+    return with_body(function, without_dead_code(std::move(body)));
   }
 
-  const Function& derivation() const { return derivation_; }
+  /// Computes the new weights that `module` uses.
+  Function derivation_for(const Module& module) const {
+    Function function{std::string(kWeightsFunction), {}, {}, {derivation_, {}}};
+    for (const Expr& weight : module.weights()) {
+      if (!sources_.contains(weight)) continue;
+      function.result_names.push_back(weight->name());
+      function.body.results.push_back(sources_.at(weight));
+    }
+    return with_body(function, without_dead_code(function.body));
+  }
 
  private:
   Expr weight_for(const Expr& var) {
@@ -47,13 +53,14 @@ class Hoister {
     while (name.empty() || !names_.insert(name).second) {
       name = fmt::format("{}.{}", var->name(), ++renamed_);
     }
-    derivation_.result_names.push_back(name);
-    derivation_.body.results.push_back(var);
-    return weight = declare_weight(name, var->tensor());
+    weight = declare_weight(name, var->tensor());
+    sources_.emplace(weight, var);
+    return weight;
   }
 
-  Function derivation_{std::string(kWeightsFunction), {}, {}, {}};
+  std::vector<Binding> derivation_;
   std::unordered_map<Expr, Expr> weights_;
+  std::unordered_map<Expr, Expr> sources_;  // The other way round.
   std::set<std::string> names_;
   int renamed_ = 0;
 };
@@ -69,7 +76,8 @@ Module hoist_constants(const Module& module) {
   for (const Function& function : module.functions) {
     result.functions.push_back(hoister.hoist_from(function));
   }
-  if (!hoister.derivation().body.results.empty()) result.functions.push_back(hoister.derivation());
+  Function derivation = hoister.derivation_for(result);
+  if (!derivation.body.results.empty()) result.functions.push_back(std::move(derivation));
   return result;
 }
 

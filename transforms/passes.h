@@ -9,7 +9,7 @@ namespace ferrule::transforms {
 ir::Function to_anf(const ir::Function& function);
 
 /// Moves checks to the top, types every call again under all of them, applies the rules of
-/// rewrite_rules.cpp, and removes repeated and unused calls.
+/// rewrite_rules.cpp, and removes repeated and unused calls, even gathers that might fail.
 ir::Function simplify(const ir::Function& function);
 
 /// Makes each product with a constant matrix read that matrix as packed panels.

@@ -1,6 +1,7 @@
 // Symbolic sizes cannot be compared, but most are multiples of one another: every activation of a
 // transformer is some number of bytes times `batch*seq`. So storage is sorted into regions by that
-// unit, each region is packed first-fit as if the unit were 1, and the regions lie end to end.
+// unit, and each region is packed first-fit as if the unit were 1. Regions that are never in use
+// together share a slot as large as the largest, and the slots lie end to end.
 #include <map>
 #include <numeric>
 
@@ -15,6 +16,7 @@ namespace {
 using namespace ir;
 
 constexpr int64_t kCacheLine = 64;
+constexpr size_t kMaxSlotComplexity = 64;
 
 // One alloc_storage, of `units` times its region's unit bytes.
 struct Piece {
@@ -24,10 +26,27 @@ struct Piece {
   size_t first_use = 0;
 };
 
+struct Region {
+  Dim bytes = 0;
+  size_t last_use = 0;
+  std::vector<std::pair<Expr, Dim>> offsets = {};
+};
+using Slot = Region;
+
 class Planner {
  public:
   explicit Planner(const Function& function) : facts_(function.facts()) {
-    for (const auto& [unit, pieces] : find_pieces(function.body)) pack(unit, pieces);
+    std::map<size_t, Region> regions;  // By first use.
+    for (const auto& [unit, pieces] : find_pieces(function.body)) {
+      regions.emplace(pieces.front().first_use, pack(unit, pieces));
+    }
+    std::vector<Slot> slots;
+    for (const auto& [first_use, region] : regions) add_to_slot(region, first_use, slots);
+    for (const Slot& slot : slots) {
+      for (const auto& [storage, offset] : slot.offsets)
+        offsets_.emplace(storage, arena_bytes_ + offset);
+      arena_bytes_ = arena_bytes_ + slot.bytes;
+    }
   }
 
   const Dim& arena_bytes() const { return arena_bytes_; }
@@ -77,7 +96,21 @@ class Planner {
     return regions;
   }
 
-  void pack(const Dim& unit, const std::vector<Piece>& pieces) {
+  void add_to_slot(const Region& region, size_t first_use, std::vector<Slot>& slots) const {
+    for (Slot& slot : slots) {
+      if (slot.last_use >= first_use) continue;
+      const Dim bytes = facts_.max(slot.bytes, region.bytes);
+      if (bytes.complexity() > kMaxSlotComplexity) continue;
+      slot.bytes = bytes;
+      slot.last_use = region.last_use;
+      slot.offsets.insert(slot.offsets.end(), region.offsets.begin(), region.offsets.end());
+      return;
+    }
+    slots.push_back(region);
+  }
+
+  Region pack(const Dim& unit, const std::vector<Piece>& pieces) const {
+    Region region;
     // The unit is padded just enough that every piece begins on a cache line.
     int64_t alignment = kCacheLine;
     for (const Piece& piece : pieces) alignment = std::gcd(alignment, piece.units);
@@ -94,10 +127,12 @@ class Planner {
         offset = std::max(offset, begin + other->units);
       }
       live.emplace(offset, &piece);
-      offsets_.emplace(piece.storage, arena_bytes_ + offset * padded);
+      region.offsets.emplace_back(piece.storage, offset * padded);
+      region.last_use = std::max(region.last_use, piece.last_use);
       peak = std::max(peak, (Dim(offset) + piece.units).offset());  // Refuses an overflow.
     }
-    arena_bytes_ = arena_bytes_ + peak * padded;
+    region.bytes = peak * padded;
+    return region;
   }
 
   SizeFacts facts_;

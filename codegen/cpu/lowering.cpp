@@ -49,7 +49,7 @@ Dim Lowering::bind(Value value, const Dim& extent) {
 
 Value Lowering::size(const Dim& dim) {
   // Outer counters have smaller numbers, so summing in order leaves the most to move out of loops.
-  std::vector<std::pair<int, Value>> terms;
+  std::multimap<int, Value> terms;
   for (const Term& term : dim.terms()) {
     Value value = builder_.integer(term.coefficient);
     int latest = 0;
@@ -58,9 +58,9 @@ Value Lowering::size(const Dim& dim) {
       value = builder_.apply(kMul, {value, factor});
       latest = std::max(latest, factor.id);
     }
-    terms.emplace_back(latest, value);
+    terms.emplace(latest, value);
   }
-  std::ranges::stable_sort(terms, {}, [](const auto& term) { return term.first; });
+
   Value sum = builder_.integer(dim.offset());
   for (const auto& term : terms) sum = builder_.apply(kAdd, {sum, term.second});
   return sum;

@@ -102,7 +102,8 @@ class Lowering {
 
   Value compute(const ir::FormulaNode& node, Point& point);
   Value load(const ir::FormulaNode& node, const Point& point);
-  Value choose(const ir::FormulaNode& node, const Point& point);
+  void evaluate_members_under(const ir::FormulaNode& node, Point& point);
+  Value choose(const ir::FormulaNode& node, Point& point);
   Value look_up(const ir::FormulaNode& node, Point& point);
   int fault_site(const ir::FormulaNode& lookup);
 

@@ -71,7 +71,25 @@ Value Lowering::load(const FormulaNode& node, const Point& point) {
   return read(position, kLanes);
 }
 
-Value Lowering::choose(const FormulaNode& node, const Point& point) {
+// Done before a choice, whose sides would otherwise each compute them again, nested ones twice
+// over.
+void Lowering::evaluate_members_under(const FormulaNode& node, Point& point) {
+  std::unordered_set<const FormulaNode*> seen;
+  for (std::vector pending = {&node}; !pending.empty();) {
+    const FormulaNode* next = pending.back();
+    pending.pop_back();
+    for (const Formula& arg : next->args) {
+      if (kernel_.members.contains(arg)) {
+        evaluate(arg, point);
+      } else if (seen.insert(arg.get()).second) {
+        pending.push_back(arg.get());
+      }
+    }
+  }
+}
+
+Value Lowering::choose(const FormulaNode& node, Point& point) {
+  evaluate_members_under(node, point);
   Dim test = facts_.substitute(node.dim, point.coordinates);
   // Has the same sign, and is the same in all lanes if the boundary falls between vectors.
   if (const Dim coarse = facts_.floor_div(test, kLanes); varies(test) && !varies(coarse))

@@ -71,7 +71,7 @@ class ProductSchedule {
   ProductSchedule(const ExpandedKernel& kernel, Lowering& lowering)
       : kernel_(kernel), lowering_(lowering), facts_(lowering.facts()) {
     batch_ = axes_of_line(kernel, 0);
-    if (!keeps_rows()) batch_.pop_back();
+    if (!has_line()) batch_.pop_back();
     // Axes along which the right operands stay the same are all just rows.
     const auto is_batch = [&](const Loop& axis) {
       return std::ranges::any_of(kernel.stages, [&](const Stage& stage) {
@@ -84,10 +84,10 @@ class ProductSchedule {
     }
   }
 
-  ScheduledKernel run() { return keeps_rows() ? schedule_chain() : schedule_tiles(); }
+  ScheduledKernel run() { return has_line() ? schedule_chain() : schedule_tiles(); }
 
  private:
-  bool keeps_rows() const { return kernel_.space.back().line != 0; }
+  bool has_line() const { return kernel_.space.back().line != 0; }
 
   // A product and the maps after it. A task is one register tile. Neighbouring tasks go down a
   // block of rows that fits in cache, reading the same panels, and then move on to the next panels.

@@ -18,6 +18,9 @@ constexpr int kMaxTileRows = 8;
 // A tile with fewer rows than this loads too much for what it computes.
 constexpr int kFewestGoodRows = 6;
 
+// Rounding error grows with the length of a sum, so a deeper product is summed in parts.
+constexpr int64_t kLongestSum = 2048;
+
 // The sums, one vector from each panel and one element of the left operand must all fit.
 int rows_that_fit(const Target& target, DType dtype, int panels) {
   const int registers =
@@ -122,7 +125,7 @@ void TiledProduct::copy_transposing(const Point& batch, const Dim& first, const 
     lowering_.repeat(kLanes, [&](const Dim& i) {
       const Dim column = panel * kLanes + i;
       const Value row = lowering_.offset(square, i * kLanes);
-      b_.store(row, b_.spread(b_.literal({dtype_, 0}), kLanes));
+      b_.store(row, zeros());
       lowering_.when_less(column, product_.column.extent, [&] {
         Point point = lowering_.move(down, {product_.column}, column);
         b_.store(row, b_.spread(lowering_.evaluate(product_.right, point), kLanes));
@@ -190,16 +193,40 @@ void TiledProduct::multiply(const Left& left, const Rows& rows, const Dim& colum
 
 void TiledProduct::multiply_rows(const Left& left, int rows, const std::vector<Value>& panels,
                                  const RowMemory& result, const std::optional<Turn>& turn) {
-  std::vector<Value> starts;
-  std::vector<std::vector<Value>> sums(rows);
-  for (int i = 0; i < rows; ++i) {
-    starts.push_back(left.row(i));
-    for (size_t j = 0; j < panels.size(); ++j) {
-      sums[i].push_back(b_.stack(dtype_, kLanes));
-      b_.store(sums[i][j], b_.spread(b_.literal({dtype_, 0}), kLanes));
-    }
-  }
+  const SizeFacts& facts = lowering_.facts();
   const Dim& depth = product_.depth.extent;
+  const auto for_each_vector = [&](const std::function<void(Value address, size_t sum)>& visit) {
+    for (size_t sum = 0; sum < rows * panels.size(); ++sum) {
+      const auto [i, j] = std::div(static_cast<int64_t>(sum), std::ssize(panels));
+      visit(lowering_.offset(result.pointer, result.stride * i + j * kLanes), sum);
+    }
+  };
+  if (!is_float(dtype_) || facts.provably_less_equal(depth, kLongestSum)) {
+    const std::vector<Value> sums = sum_products(left, rows, panels, 0, depth, turn);
+    return for_each_vector([&](Value address, size_t sum) { b_.store(address, sums[sum]); });
+  }
+  for_each_vector([&](Value address, size_t) { b_.store(address, zeros()); });
+  lowering_.repeat(facts.ceil_div(depth, kLongestSum), [&](const Dim& part) {
+    const Dim first = part * kLongestSum;
+    const Dim count = lowering_.pin(facts.min(depth - first, kLongestSum), kLongestSum + 1);
+    const std::vector<Value> sums = sum_products(left, rows, panels, first, count, turn);
+    for_each_vector([&](Value address, size_t sum) {
+      b_.store(address, b_.apply(kAdd, {b_.load(address, kLanes), sums[sum]}));
+    });
+  });
+}
+
+// The inner loop. Gives the tile's vectors, row by row.
+std::vector<Value> TiledProduct::sum_products(const Left& left, int rows,
+                                              const std::vector<Value>& panels, const Dim& first,
+                                              const Dim& count, const std::optional<Turn>& turn) {
+  std::vector<Value> starts(rows);
+  for (int i = 0; i < rows; ++i) starts[i] = left.row(i);
+  std::vector<Value> sums(rows * panels.size());
+  for (Value& sum : sums) {
+    sum = b_.stack(dtype_, kLanes);
+    b_.store(sum, zeros());
+  }
   // A tile with no one to take turns with waits on memory anyway, and fetching more only slows it.
   const SizeFacts& facts = lowering_.facts();
   const Dim pace =
@@ -207,27 +234,26 @@ void TiledProduct::multiply_rows(const Left& left, int rows, const std::vector<V
           ? lowering_.pin(facts.ceil_div(kLanes, turn->of) * facts.min(turn->of - 1, 1), kLanes + 1)
           : 0;
 
-  lowering_.repeat(depth, [&](const Dim& k) {
+  lowering_.repeat(count, [&](const Dim& step) {
+    const Dim k = first + step;
     std::vector<Value> right;
     for (const Value& panel : panels) {
       right.push_back(b_.load(lowering_.offset(panel, k * kLanes), kLanes));
       if (!turn) continue;
-      const Dim ahead = panel_size_ * panels_per_tile_ + (turn->number * depth + k) * pace;
-      b_.prefetch(lowering_.offset(panel, ahead));
+      const Dim share = (turn->number * product_.depth.extent + k) * pace;
+      b_.prefetch(lowering_.offset(panel, panel_size_ * panels_per_tile_ + share));
     }
-    for (int i = 0; i < rows; ++i) {
-      const Value element = b_.load(lowering_.offset(starts[i], k * left.step));
-      for (size_t j = 0; j < panels.size(); ++j) {
-        b_.store(sums[i][j], b_.fma(element, right[j], b_.load(sums[i][j], kLanes)));
+    auto sum = sums.begin();
+    for (const Value& start : starts) {
+      const Value element = b_.load(lowering_.offset(start, k * left.step));
+      for (const Value& vector : right) {
+        b_.store(*sum, b_.fma(element, vector, b_.load(*sum, kLanes)));
+        ++sum;
       }
     }
   });
-  for (int i = 0; i < rows; ++i) {
-    for (int64_t j = 0; j < std::ssize(panels); ++j) {
-      const Value sum = b_.load(sums[i][j], kLanes);
-      b_.store(lowering_.offset(result.pointer, result.stride * i + j * kLanes), sum);
-    }
-  }
+  for (Value& sum : sums) sum = b_.load(sum, kLanes);
+  return sums;
 }
 
 }  // namespace ferrule::codegen::cpu

@@ -66,6 +66,10 @@ class TiledProduct {
   void copy_transposing(const Point& batch, const ir::Dim& first, const ir::Dim& count);
   void multiply_rows(const Left& left, int rows, const std::vector<Value>& panels,
                      const RowMemory& result, const std::optional<Turn>& turn);
+  std::vector<Value> sum_products(const Left& left, int rows, const std::vector<Value>& panels,
+                                  const ir::Dim& first, const ir::Dim& count,
+                                  const std::optional<Turn>& turn);
+  Value zeros() { return b_.spread(b_.literal({dtype_, 0}), kLanes); }
 
   Lowering& lowering_;
   KernelBuilder& b_;

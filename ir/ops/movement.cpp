@@ -80,7 +80,10 @@ Type infer_slice(const OpArgs& args, Builder& builder) {
     const Dim nonempty = facts.min(shape[axis], 1);
     for (const auto& [a, b] :
          {std::pair<Dim, Dim>{0, lowest}, {highest + 1, args[0].shape[axis]}}) {
-      if (!facts.provably_less_equal(a, b)) {
+      if (facts.provably_less_equal(a, b)) continue;
+      SizeFacts unless_empty = facts;
+      unless_empty.assume({Relation::kLessEqual, 1, shape[axis]});
+      if (unless_empty.residual({Relation::kLessEqual, a, b})) {
         builder.require({Relation::kLessEqual, a * nonempty, b * nonempty});
       }
     }

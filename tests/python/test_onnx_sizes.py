@@ -114,3 +114,14 @@ def test_broadcasting_accepts_just_what_numpy_does(seed):
                 vm(a, b, c)
         else:
             assert_same(vm(a, b, c), np.broadcast_to(a - b, shape))
+
+
+def test_cropping_again_and_again_leaves_a_simple_size():
+    g = Graph()
+    x = g.input("x", ["h", "w"])
+    for _ in range(30):
+        x = g.Tanh(g.Slice(x, [1, 2], [-1, -2], [0, 1]))
+    model = g.model(x)
+    [output] = ferrule.compile(ferrule.from_onnx(model)).outputs
+    assert output.shape == ("max(h - 60, 0)", "max(w - 120, 0)")
+    assert_agrees(model, {"x": counting(63, 125)}, {"x": counting(5, 200)})

@@ -115,6 +115,18 @@ TEST(PlanMemory, ReusesDeadTensorsAndLeavesResultsApart) {
   EXPECT_EQ(count(text, "alloc_storage("), 1) << text;
 }
 
+TEST(PlanMemory, TensorsOfUnrelatedSizesTakeEachOthersPlace) {
+  std::string source = "fn @main(%v0: f32[n, 16]) { check 20 <= n\n";
+  for (int i = 1; i <= 12; ++i) {
+    source += fmt::format(
+        "%v{0} = softmax(slice(%v{1}, starts=[1, 0], steps=[1, 1], shape=[n - {0}, 16]), "
+        "axes=[0])\n",
+        i, i - 1);
+  }
+  const auto text = after("plan-memory", source + "return %v12 }");
+  EXPECT_TRUE(contains(text, "alloc_arena(bytes=128*n - 192)")) << text;
+}
+
 TEST(Pipeline, EveryStagePrintsAndReadsBack) {
   const ir::Module source = ir::parse(R"(
     weight $w: f32[8, 20]

@@ -1,5 +1,5 @@
-// Fusion looks at where ops read, never at which ops they are. It takes each call in turn and gives
-// it the first of three fates that fits:
+// Fusion looks at where ops read, and knows no patterns. It takes each call in turn and gives it
+// the first of three fates that fits:
 //
 // 1. It joins a group that computes one of its operands, if it can be placed in that group's space
 //    so that each point reads only what the same point computed. A reduction may join too, and
@@ -32,6 +32,9 @@ constexpr int kRecomputeCost = 4;
 constexpr int kMaxLooseSize = 48;
 constexpr size_t kMaxGroupSize = 128;
 constexpr size_t kMaxIndexComplexity = 48;
+
+// An op with more producers than this tries only the latest.
+constexpr int kMaxGroupsTried = 8;
 
 // Whether one space serves both groups. If so, `space` takes on the other's line.
 bool unify(std::vector<Axis>& space, const Group& other) {
@@ -71,13 +74,13 @@ class Fuser {
     }
     const bool may_be_loose = weigh_as_loose(id);
     const auto joins = [&](GroupId group) { return join(id, group, producers, may_be_loose); };
-    if (std::ranges::none_of(producers | std::views::reverse, joins)) {
+    if (std::ranges::none_of(producers | std::views::reverse | std::views::take(kMaxGroupsTried),
+                             joins)) {
       if (may_be_loose) return;
       const Placement placement = place_first(flow_, flow_[id]);
-      const bool multiplies = flow_[id].fusion() == Fusion::kContraction;
-      admit(id,
-            groups_.add({.space = {}, .product = multiplies ? std::optional(id) : std::nullopt}),
-            placement);
+      const GroupId group = groups_.add();
+      if (flow_[id].fusion() == Fusion::kContraction) groups_[group].product = id;
+      admit(id, group, placement);
     }
     for (const GroupId producer : producers) {
       if (!groups_[producer].members.empty()) groups_.add_reader(producer, flow_[id].group.value());
@@ -92,8 +95,11 @@ class Fuser {
     value.size = 1;
     for (const ValueId operand : flow_.operands(id)) {
       if (flow_[operand].group) continue;
-      value.cost += flow_[operand].cost;
-      value.size += flow_[operand].size;
+      // A map reads a repeated operand at one index; anything else, at one for each time.
+      const int reads =
+          moves ? static_cast<int>(std::ranges::count(value.op().args, flow_[operand].var)) : 1;
+      value.cost += reads * flow_[operand].cost;
+      value.size += reads * flow_[operand].size;
     }
     return value.size <= kMaxLooseSize && (value.cost <= kRecomputeCost || is_read_once(id)) &&
            (!moves || index_complexity(flow_, value) <= kMaxIndexComplexity);
@@ -112,12 +118,12 @@ class Fuser {
     const Value& value = flow_[id];
     if (groups_[group].members.size() >= kMaxGroupSize) return false;
     const auto placement = propose(flow_, groups_, group, value);
-    if (!placement || !reads_in_place(flow_, {group}, value, *placement)) return false;
+    if (!placement || !reads_in_place(flow_, group, value, *placement)) return false;
     // Its readers can do the rearranging for nothing.
     if (may_be_loose && (!stores_contiguously(flow_, value, *placement) || is_second_copy(id))) {
       return false;
     }
-    if (groups_.may_reach({group}, producers)) return false;
+    if (groups_.may_reach(group, producers)) return false;
     admit(id, group, *placement);
     for (const GroupId other : producers) {
       if (other != group) absorb(other, group, value, producers);
@@ -146,8 +152,7 @@ class Fuser {
     Placement placement{groups_[group].space, value.at};
     if (groups_[group].product || !unify(placement.space, groups_[other]) ||
         groups_[group].members.size() + groups_[other].members.size() > kMaxGroupSize ||
-        groups_.may_reach({other}, producers) ||
-        !reads_in_place(flow_, {other}, value, placement)) {
+        groups_.may_reach(other, producers) || !reads_in_place(flow_, other, value, placement)) {
       return;
     }
     for (const ValueId member : groups_[other].members) flow_[member].group = group;

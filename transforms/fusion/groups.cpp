@@ -18,9 +18,9 @@ void Groups::add_reader(GroupId producer, GroupId reader) {
   if (producer != reader) boost::add_edge(producer, reader, graph_);
 }
 
-bool Groups::may_reach(const std::set<GroupId>& from, const std::set<GroupId>& to) const {
+bool Groups::may_reach(GroupId from, const std::set<GroupId>& to) const {
   std::set<GroupId> seen;
-  for (std::vector<GroupId> pending(from.begin(), from.end()); !pending.empty();) {
+  for (std::vector<GroupId> pending = {from}; !pending.empty();) {
     const GroupId id = pending.back();
     pending.pop_back();
     for (const GroupId reader : boost::make_iterator_range(boost::adjacent_vertices(id, graph_))) {

@@ -21,14 +21,14 @@ struct Group {
 /// The groups, with an edge from each to those that read what it computes. It has no cycle.
 class Groups {
  public:
-  GroupId add(Group group) { return boost::add_vertex(std::move(group), graph_); }
+  GroupId add() { return boost::add_vertex(graph_); }
   Group& operator[](GroupId id) { return graph_[id]; }
   const Group& operator[](GroupId id) const { return graph_[id]; }
 
   void add_reader(GroupId producer, GroupId reader);
 
-  /// False only if no path of one edge or more leads from any of `from` to any of `to`.
-  bool may_reach(const std::set<GroupId>& from, const std::set<GroupId>& to) const;
+  /// False only if no path of one edge or more leads from `from` to any of `to`.
+  bool may_reach(GroupId from, const std::set<GroupId>& to) const;
 
   /// Moves the members and edges of `from`, which is left empty.
   void merge(GroupId from, GroupId into);

@@ -1,6 +1,7 @@
 #include "transforms/fusion/placement.h"
 
 #include <algorithm>
+#include <set>
 
 #include "ir/indexing.h"
 #include "ir/ops/ops.h"
@@ -17,6 +18,8 @@ constexpr size_t kMaxPlacementComplexity = 24;
 // A product keeps whole rows only if its right operand, which every row reads, is likely to stay in
 // cache. Deeper products are better off tiled both ways.
 constexpr int64_t kMaxChainedDepth = 256;
+constexpr int64_t kShortRow = 1024;
+constexpr int kLookAhead = 64;
 
 Dim axis_index(size_t axis) { return Dim::index(static_cast<int>(axis)); }
 
@@ -150,19 +153,36 @@ class Proposer {
     if (const auto existing = axes_of_line(placement.space, 1); !existing.empty()) {
       return existing == line;
     }
-    if (group_.product && !(line == std::vector{placement.space.size() - 1} && keeps_rows())) {
+    if (group_.product &&
+        !(line == std::vector{placement.space.size() - 1} && gains_by_whole_rows())) {
       return false;
     }
     for (const size_t axis : line) placement.space[axis].line = 1;
     return true;
   }
 
-  // Weights are streamed from memory by all cores at once, so a product with them splits its rows.
-  bool keeps_rows() const {
-    const Value& product = flow_[group_.product.value()];
+  // Whole rows cost the first product its tiling, and the chance to share its columns among cores,
+  // which is how weights are streamed. They pay if they are short, or if a second product follows.
+  bool gains_by_whole_rows() const {
+    const ValueId id = group_.product.value();
+    const Value& product = flow_[id];
     const Dim& depth = product.op().args[0]->tensor().shape.back();
     return product.op().op == &ops::kMatmul &&
-           !facts_.provably_less_equal(kMaxChainedDepth + 1, depth);
+           !facts_.provably_less_equal(kMaxChainedDepth + 1, depth) &&
+           (facts_.provably_less_equal(product.shape.back(), kShortRow) || feeds_a_product(id));
+  }
+
+  bool feeds_a_product(ValueId first) const {
+    std::set<ValueId> ahead = {first};
+    for (int step = 0; step < kLookAhead && !ahead.empty(); ++step) {
+      const ValueId id = ahead.extract(ahead.begin()).value();
+      for (const ValueId user : flow_.users(id)) {
+        const Call& call = flow_[user].op();
+        if (call.op == &ops::kMatmul && call.args[0] == flow_[id].var) return true;
+        if (call.op->fusion != Fusion::kContraction) ahead.insert(user);
+      }
+    }
+    return false;
   }
 
   std::optional<Placement> reduce(const Value& value) const {
@@ -233,7 +253,7 @@ std::optional<Placement> propose(const Dataflow& flow, const Groups& groups, Gro
   return Proposer(flow, groups, group).propose(value);
 }
 
-bool reads_in_place(const Dataflow& flow, const std::set<GroupId>& groups, const Value& value,
+bool reads_in_place(const Dataflow& flow, GroupId group, const Value& value,
                     const Placement& placement) {
   const bool multiplies = value.fusion() == Fusion::kContraction;
   bool in_place = true;
@@ -241,7 +261,7 @@ bool reads_in_place(const Dataflow& flow, const std::set<GroupId>& groups, const
   SizeFacts facts = facts_in(flow, placement.space);
   const Probe::Visit visit = [&](const Expr& atom, const Index& index, const Probe& probe) {
     const Value* source = flow.find(atom);
-    if (source == nullptr || !groups.contains(source->group.value())) return;
+    if (source == nullptr || source->group != group) return;
     in_place = in_place && may_read &&
                source->after_second_product == (placement.after_second_product && !multiplies) &&
                probe.position_in(atom, index) == probe.position_in(atom, source->at);

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <optional>
-#include <set>
 
 #include "transforms/fusion/groups.h"
 
@@ -23,9 +22,9 @@ Placement place_first(const Dataflow& flow, const Value& value);
 std::optional<Placement> propose(const Dataflow& flow, const Groups& groups, GroupId group,
                                  const Value& value);
 
-/// Whether all that `value` reads from `groups` is computed at the same point of the space, so that
+/// Whether all that `value` reads from `group` is computed at the same point of the space, so that
 /// it can pass in a register.
-bool reads_in_place(const Dataflow& flow, const std::set<GroupId>& groups, const Value& value,
+bool reads_in_place(const Dataflow& flow, GroupId group, const Value& value,
                     const Placement& placement);
 
 /// Whether the value could be stored a whole vector at a time.

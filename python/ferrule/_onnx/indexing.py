@@ -64,7 +64,9 @@ def _resolve_range(
 ) -> tuple[Size, int, Size]:
     """The first position, the step and the count of a slice of an axis of `size`."""
     if step > 0:
-        first = _clamp_position(c, start, size, 0, size)
+        # A start past the end gives an empty slice as it is, and a simpler size than if clamped.
+        is_plain = isinstance(start, int) and 0 <= start < _BEYOND_ANY_AXIS
+        first = start if is_plain else _clamp_position(c, start, size, 0, size)
         distance = _clamp_position(c, end, size, 0, size) - first
     else:
         first = _clamp_position(c, start, size, 0, size - 1)
