@@ -53,7 +53,7 @@ std::string to_string(const Atom& atom) {
     return fmt::format("{}({}, {})", name, atom.lhs, atom.rhs);
   };
   switch (atom.kind) {
-    case AtomKind::kSymbol: return spell_identifier(atom.name);
+    case AtomKind::kSymbol: return atom.name.empty() ? "?" : spell_identifier(atom.name);
     case AtomKind::kIndex: return fmt::format("#{}", atom.id);
     case AtomKind::kMin: return call("min");
     case AtomKind::kMax: return call("max");
@@ -111,6 +111,8 @@ const Atom* Dim::atom() const {
 }
 
 bool Dim::is(AtomKind kind) const { return atom() != nullptr && atom()->kind == kind; }
+
+bool Dim::is_open() const { return is(AtomKind::kSymbol) && atom()->name.empty(); }
 
 bool Dim::any_atom(const std::function<bool(const Atom&)>& predicate) const {
   return std::ranges::any_of(terms(), [&](const Term& term) {

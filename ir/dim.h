@@ -43,6 +43,11 @@ class Dim {
   static Dim symbol(std::string name);
   static Dim index(int id);
 
+  /// `?`: a size that a signature leaves open. Each stands alone, and nothing computes with one: a
+  /// variable that receives such a value names the size with a fresh symbol.
+  static Dim open() { return symbol(""); }
+  bool is_open() const;
+
   /// The constant term, and the others in canonical order.
   int64_t offset() const { return offset_; }
   std::span<const Term> terms() const;

@@ -44,7 +44,7 @@ Expr declare_weight(std::string name, TensorType type) {
 
 Expr make_check(Condition condition, Span span) {
   return std::make_shared<const Node>(
-      Node{Check{std::move(condition)}, {TupleType{}}, std::move(span)});
+      Node{Check{std::move(condition)}, {ValuesType{}}, std::move(span)});
 }
 
 Expr make_kernel(Kernel kernel, Span span) {

@@ -8,6 +8,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <variant>
 #include <vector>
@@ -27,7 +28,9 @@ struct OpDef;
 using Expr = std::shared_ptr<const Node>;
 
 struct Binding {
-  std::vector<Expr> vars;  ///< One for each field of the value's type.
+  /// One for each field of the value's type. Where that has an open size, the variable's type has a
+  /// new symbol, which this binds for the rest of the block.
+  std::vector<Expr> vars;
   Expr value;
   /// Only in a kernel: the element that each point of the kernel's space computes, followed for a
   /// reduction by the position of the term that it adds. A binding with none is computed anew
@@ -48,6 +51,17 @@ struct Var {
 struct Constant {
   std::string name;            ///< Empty for a literal.
   std::optional<Tensor> data;  ///< Absent for a weight that is only declared.
+};
+
+/// A function of the module, as a value.
+struct Global {
+  std::string name;
+};
+
+/// A variant of a data type, as a function of its fields. It may only be applied.
+struct Constructor {
+  std::shared_ptr<const DataDefinition> data;
+  size_t tag;
 };
 
 struct Call {
@@ -79,8 +93,29 @@ struct Kernel {
   std::vector<Expr> destinations = {};
 };
 
+/// A block that reads enclosing variables and sizes freely, and has parameters of its own.
+struct Region {
+  std::vector<Expr> params;
+  Block body;
+};
+
+/// Runs one arm, and has its results.
+///
+/// If the subject is data, there is an arm for each variant in order, whose parameters are the
+/// fields. Otherwise this is an `if` on a `bool[]`, or on a `shape[n]` that is true unless n is 0:
+/// there are two arms with no parameters, and the one for false is first.
+struct Match {
+  Expr subject;
+  std::vector<Region> arms;
+};
+
+/// A local function. Its body may call the variable that it is bound to.
+struct Lambda {
+  Region region;
+};
+
 struct Node {
-  std::variant<Var, Constant, Call, Check, Kernel> form;
+  std::variant<Var, Constant, Global, Constructor, Call, Check, Kernel, Match, Lambda> form;
   Type type;
   Span span = {};
 
@@ -89,7 +124,16 @@ struct Node {
     return std::get_if<Form>(&form);
   }
 
-  bool is_atom() const { return as<Var>() != nullptr || as<Constant>() != nullptr; }
+  bool is_atom() const {
+    return as<Var>() != nullptr || as<Constant>() != nullptr || as<Global>() != nullptr ||
+           as<Constructor>() != nullptr;
+  }
+
+  /// The arms of a match, or the one region of a lambda.
+  std::span<const Region> regions() const;
+
+  /// Whether this is a call in the tensor dialect: the only kind that may nest, and that fuses.
+  bool is_tensor_call() const;
   const TensorType& tensor() const { return type.tensor(); }
 
   /// The call, if this is a call of `op`.
@@ -98,7 +142,7 @@ struct Node {
   /// The data, if this is a literal.
   const Tensor* literal() const;
 
-  /// Of a variable or a weight.
+  /// Of an atom.
   const std::string& name() const;
 };
 
@@ -106,22 +150,34 @@ Expr make_var(std::string name, Type type);
 Expr make_literal(Tensor data);
 Expr make_weight(std::string name, Tensor data);
 Expr declare_weight(std::string name, TensorType type);
+Expr make_global(std::string name, FunctionType type);
+Expr make_constructor(std::shared_ptr<const DataDefinition> data, size_t tag);
 Expr make_check(Condition condition, Span span);
 Expr make_kernel(Kernel kernel, Span span);
 
-/// Visits each use of a variable or constant in `expr`, kernel bodies included.
+/// `expr`, with each region replaced.
+Expr map_regions(const Expr& expr, const std::function<Region(const Region&)>& replace);
+
+/// Visits each use of an atom in `expr`, kernel bodies and regions included.
 void for_each_atom(const Expr& expr, const std::function<void(const Expr&)>& visit);
 void for_each_atom(const Block& block, const std::function<void(const Expr&)>& visit);
 
+/// `facts`, and what the checks of `block` itself add to them.
+SizeFacts facts_after(const Block& block, SizeFacts facts = {});
+
 struct Function {
   std::string name;
-  /// Tensors. Each size is a constant, or a symbol that the parameter binds.
+  /// A symbol that is a whole size of a tensor or shape parameter is bound by it. Any other size is
+  /// an expression over those symbols, which the caller answers for.
   std::vector<Expr> params;
   std::vector<std::string> result_names;
   Block body;
 
-  /// What the checks in the body establish.
-  SizeFacts facts() const;
+  /// What callers may rely on. If empty, nothing in the module calls the function.
+  std::vector<Type> result_types = {};
+
+  SizeFacts facts() const { return facts_after(body); }
+  FunctionType type() const;
 };
 
 /// The function that a VM runs.
@@ -130,9 +186,23 @@ inline constexpr std::string_view kEntryFunction = "main";
 /// The function that computes, once and at compile time, the weights that its results name.
 inline constexpr std::string_view kWeightsFunction = "derive_weights";
 
+/// A tensor parameter of the entry function that each call takes from a result of the one before.
+struct StateSlot {
+  std::string input;
+  std::string output;
+  /// Once the tensor grows in place along an axis: that axis. The parameter and the result then
+  /// have spare room along it, and each is followed by a `shape[n]` that says how much is used.
+  std::optional<int> growing_axis = {};
+};
+
 struct Module {
   std::vector<Function> functions;
   std::map<std::string, std::string> metadata = {};
+  std::vector<std::shared_ptr<const DataDefinition>> data_types = {};
+  std::vector<StateSlot> state = {};
+
+  /// Null if there is none.
+  std::shared_ptr<const DataDefinition> find_data_type(std::string_view name) const;
 
   const Function* find(std::string_view name) const;
 

@@ -15,7 +15,13 @@ namespace ferrule::ir {
 
 class Builder;
 
-enum class Dialect : uint8_t { kTensor, kShape, kMemory };
+enum class Dialect : uint8_t {
+  kTensor,   ///< Has a formula, and becomes part of a generated kernel.
+  kShape,    ///< Sizes, computed on the host.
+  kControl,  ///< Calls, closures and tuples.
+  kBuiltin,  ///< Run by the VM's built-in of the same name, which gets the attributes in order.
+  kMemory,
+};
 
 enum class Fusion : uint8_t {
   kNone,         ///< Not a tensor computation.
@@ -62,6 +68,8 @@ struct AttributeSpec {
 struct OpDef {
   static constexpr size_t kOneOrMore = std::numeric_limits<size_t>::max();
 
+  static constexpr size_t kAnyNumber = kOneOrMore - 1;
+
   std::string_view name;
   size_t arity;
   std::vector<AttributeSpec> attributes = {};  ///< All are required.
@@ -80,7 +88,11 @@ struct OpDef {
   /// For an op that rearranges its operand's elements: where the one at `source` goes.
   Index (*destination)(const OpArgs& args, const Index& source, const SizeFacts& facts) = nullptr;
 
-  /// Set instead of the three above by a composed op, which is expanded as soon as it is called.
+  /// For a built-in: its reference meaning. Every size in `args` is a number. May throw
+  /// ProgramError.
+  std::vector<Tensor> (*evaluate)(const OpArgs& args, std::span<const Tensor> operands) = nullptr;
+
+  /// Set instead of the four above by a composed op, which is expanded as soon as it is called.
   Expr (*compose)(const OpArgs& args, Builder& builder) = nullptr;
 };
 

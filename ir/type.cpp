@@ -31,12 +31,12 @@ const TensorType& Type::tensor() const {
 }
 
 std::vector<Type> Type::fields() const {
-  const auto* tuple = as<TupleType>();
+  const auto* tuple = as<ValuesType>();
   return tuple != nullptr ? tuple->fields : std::vector{*this};
 }
 
 Type Type::from_fields(std::vector<Type> fields) {
-  return fields.size() == 1 ? std::move(fields[0]) : Type{TupleType{std::move(fields)}};
+  return fields.size() == 1 ? std::move(fields[0]) : Type{ValuesType{std::move(fields)}};
 }
 
 std::string Type::str() const {
@@ -57,7 +57,7 @@ Type simplify(const Type& type, const SizeFacts& facts) {
     if (tensor->values) tensor->values = facts.simplify(*tensor->values);
   } else if (auto* shape = std::get_if<ShapeType>(&result.form)) {
     shape->dims = facts.simplify(shape->dims);
-  } else if (auto* tuple = std::get_if<TupleType>(&result.form)) {
+  } else if (auto* tuple = std::get_if<ValuesType>(&result.form)) {
     for (Type& field : tuple->fields) field = simplify(field, facts);
   }
   return result;

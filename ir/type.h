@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <variant>
@@ -54,13 +55,31 @@ struct StorageType {};
 
 struct Type;
 
-/// Several results, or none.
+/// What an expression with several results, or none, gives. No variable has this type.
+struct ValuesType {
+  std::vector<Type> fields;
+};
+
 struct TupleType {
   std::vector<Type> fields;
 };
 
+/// A value of the module's DataDefinition of this name.
+struct DataType {
+  std::string name;
+};
+
+struct FunctionType {
+  std::vector<Type> params;
+  std::vector<Type> results;
+  /// The symbols that each call binds anew. Each is a whole size of some tensor or shape parameter.
+  /// Any others belong to the scope around the function.
+  std::vector<std::string> own_symbols;
+};
+
 struct Type {
-  std::variant<TensorType, ShapeType, StorageType, TupleType> form;
+  std::variant<TensorType, ShapeType, StorageType, ValuesType, TupleType, DataType, FunctionType>
+      form;
 
   template <typename Form>
   const Form* as() const {
@@ -70,12 +89,32 @@ struct Type {
   /// Throws ProgramError if this is anything else.
   const TensorType& tensor() const;
 
-  /// A tuple's fields; anything else counts as its own only field.
+  /// The sizes of a tensor or a shape; else null.
+  const Shape* sizes() const;
+  Shape* sizes();
+
+  /// The types of several results; anything else counts as its own only field.
   std::vector<Type> fields() const;
   static Type from_fields(std::vector<Type> fields);
 
   std::string str() const;
 };
+
+/// An algebraic data type. Each size in a field is a number or open.
+struct DataDefinition {
+  struct Variant {
+    std::string name;
+    std::vector<Type> fields;
+  };
+
+  std::string name;
+  std::vector<Variant> variants;
+  /// Whether Python sees a value as its only field, or as None if it has none.
+  bool is_union = false;
+};
+
+/// Calls `visit` on each size and symbolic value in `type`, at any depth.
+void for_each_size(const Type& type, const std::function<void(const Dim&)>& visit);
 
 class SizeFacts;
 

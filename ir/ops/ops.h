@@ -36,9 +36,24 @@ std::vector<const OpDef*> matmul_ops();
 /// Softmax, normalisations and activations: shared by every front end, unknown to the back end.
 std::vector<const OpDef*> composed_ops();
 
+extern const OpDef kApply;    ///< (function, args...): a call, or a constructor's value.
+extern const OpDef kClosure;  ///< (@f, args...): @f with its first parameters given.
+extern const OpDef kTuple;    ///< (fields...)
+extern const OpDef kUnpack;   ///< (tuple): its fields, as several results.
+std::vector<const OpDef*> control_ops();
+
+/// (x): the elements of an i64 tensor of static shape, as a `shape[?, ...]`. One that is negative
+/// or above kMaxSize stops the run. This is the only way from data to sizes.
+extern const OpDef kReadSizes;
+/// (buffer, part, axis, length): a tensor whose size along `axis` is open, and that begins with the
+/// first `length` positions of `buffer` and then all of `part`. What follows those is unspecified.
+extern const OpDef kAppend;
+std::vector<const OpDef*> builtin_ops();
+
 extern const OpDef kShape;         ///< (dims): computes sizes on the host.
 extern const OpDef kAllocStorage;  ///< (bytes): memory that may outlive the call.
 extern const OpDef kAllocArena;    ///< (bytes): memory that the next call reuses.
+extern const OpDef kReuseStorage;  ///< (x, bytes): x's memory if nothing else holds it, else new.
 extern const OpDef kView;          ///< (storage, shape, offset, dtype): a tensor in storage.
 std::vector<const OpDef*> lowered_ops();
 
