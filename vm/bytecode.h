@@ -2,7 +2,7 @@
 //
 // Code is a sequence of 64-bit words: an opcode, then one word for each operand; a list is its
 // length followed by its items. Integer registers (i0, i1, ...) hold sizes; object registers
-// (r0, r1, ...) hold tensors, shapes and storage.
+// (r0, r1, ...) hold references to tensors, shapes, storage and records. Each call has its own.
 #pragma once
 
 #include <cstdint>
@@ -26,13 +26,16 @@ enum class OperandKind : uint8_t {
   kWeight,
   kCheckSite,
   kLaunchSite,
+  kBuiltinSite,
+  kFunction,  ///< A position in the program's functions.
+  kTarget,    ///< The offset of an instruction in this function's code, in words.
 };
 
 // A row's position is its opcode in saved files, so new rows go at the end. The destination comes
 // first. Arithmetic that overflows is an error.
 // clang-format off
 #define FERRULE_OPCODES(X)                                                                         \
-  X(Return, kObjects)                               /* ends the call with these tensors */         \
+  X(Return, kObjects)                               /* ends the call with these results */         \
   X(LoadInteger, kInteger, kImmediate)              /* a = b */                                    \
   X(Add, kInteger, kInteger, kInteger)              /* a = b + c */                                \
   X(Multiply, kInteger, kInteger, kInteger)         /* a = b * c */                                \
@@ -46,10 +49,27 @@ enum class OperandKind : uint8_t {
   X(LoadWeight, kObject, kWeight)                   /* a = a constant tensor of the file */        \
   X(MakeShape, kObject, kIntegers)                  /* a = the shape b */                          \
   X(AllocStorage, kObject, kInteger)                /* a = b new bytes */                          \
-  X(AllocArena, kObject, kInteger)                  /* a = b bytes that later calls reuse */       \
+  X(AllocArena, kObject, kInteger)                  /* a = b bytes of the one arena */             \
   X(View, kObject, kObject, kObject, kInteger, kElementType) /* a = shape c, d bytes into b */     \
   X(Launch, kLaunchSite, kInteger, kInteger, kInteger, kObjects, kIntegers)                        \
-    /* runs b tasks of about c cycles in all, with d bytes of scratch, on buffers e and sizes f */
+    /* runs b tasks of about c cycles in all, with d bytes of scratch, on buffers e and sizes f */ \
+  X(ReuseStorage, kObject, kObject, kInteger)                                                      \
+    /* a = c bytes: those of tensor b if nothing else holds them, or else new ones */              \
+  X(LoadSize, kInteger, kObject, kImmediate)        /* a = size c of the tensor or shape b */      \
+  X(LoadTruth, kInteger, kObject)                   /* a = 0 or 1, from the bool[] b */            \
+  X(LoadTag, kInteger, kObject)                     /* a = the tag of record b */                  \
+  X(Jump, kTarget)                                  /* continues at a */                           \
+  X(JumpUnlessEqual, kInteger, kImmediate, kTarget) /* continues at c unless a == b */             \
+  X(Move, kObjects, kObjects)                       /* a = b, all at once */                       \
+  X(Drop, kObjects)                                 /* empties a */                                \
+  X(MakeRecord, kObject, kImmediate, kObjects)      /* a = the fields c, with tag b */             \
+  X(Unpack, kObjects, kObject)                      /* a = the fields of record b */               \
+  X(Call, kObjects, kFunction, kObjects, kObjects)  /* a = b(c); empties d before b starts */      \
+  X(TailCall, kFunction, kObjects)                  /* replaces this call with a(b) */             \
+  X(CallClosure, kObjects, kObject, kObjects, kObjects)                                            \
+    /* as Call; record b's tag is the function, and its fields are the first arguments */          \
+  X(TailCallClosure, kObject, kObjects)             /* as TailCall, of a closure */                \
+  X(Builtin, kBuiltinSite, kObjects, kObjects, kIntegers) /* b = a(c, d) */
 // clang-format on
 
 enum class Opcode : uint8_t {
@@ -75,8 +95,9 @@ struct Operand {
 
 void encode(Opcode opcode, std::initializer_list<Operand> operands, std::vector<int64_t>& code);
 
-/// Throws a format error unless every operand of `function` is in range and its code ends in a
-/// return. The interpreter relies on this, and checks only what depends on the inputs.
+/// Throws a format error unless every operand of `function` is in range, every jump lands on an
+/// instruction, calls and returns have the right arity, and control cannot run off the end. The
+/// interpreter relies on this, and checks only what depends on the contents of registers.
 void verify_bytecode(const format::Program& program, const format::Function& function);
 
 /// One line for each instruction of a verified function.

@@ -10,9 +10,6 @@
 
 namespace ferrule::vm {
 
-/// The compiler assumes that no axis of an input is longer.
-inline constexpr int64_t kMaxSize = int64_t{1} << 48;
-
 /// Checks each input's dtype, rank and sizes, and sets the value of each of the function's symbols.
 void bind_inputs(const format::Function& function, std::span<const Tensor> inputs,
                  std::span<int64_t> symbols);

@@ -15,6 +15,9 @@ namespace ferrule::vm {
 
 using format::ElementType;
 
+/// The compiler assumes that no axis is longer.
+inline constexpr int64_t kMaxSize = int64_t{1} << 48;
+
 /// The name that NumPy uses.
 std::string_view name(ElementType type);
 std::optional<ElementType> element_type_named(std::string_view name);

@@ -27,6 +27,7 @@ inline const char* class_name(vm::ErrorKind kind) {
     case vm::ErrorKind::kRun: return "RunError";
     case vm::ErrorKind::kInput: return "InputError";
     case vm::ErrorKind::kResource: return "ResourceError";
+    case vm::ErrorKind::kCancelled: return "Cancelled";
     case vm::ErrorKind::kFormat: return "FormatError";
     case vm::ErrorKind::kIncompatible: return "IncompatibleError";
   }

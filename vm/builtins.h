@@ -1,0 +1,85 @@
+// Operations that the VM carries out itself, because only their data tells the size of the result.
+//
+// A file imports them by name, so names and operands are part of the format. To add one, define it
+// under vm/builtins/ and give it a row in FERRULE_BUILTINS.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "vm/error.h"
+#include "vm/object.h"
+
+namespace ferrule::vm {
+
+class Heap;
+class Watchdog;
+
+/// What a built-in sees of the interpreter. It reports a failure by throwing an Error, and the
+/// interpreter adds where in the model the call came from.
+class BuiltinCall {
+ public:
+  BuiltinCall(std::span<Object* const> operands, std::span<const int64_t> integers,
+              std::span<Object*> results, Heap& heap, Watchdog& watchdog)
+      : operands_(operands),
+        integers_(integers),
+        results_(results),
+        heap_(heap),
+        watchdog_(watchdog) {}
+
+  size_t operand_count() const { return operands_.size(); }
+  size_t result_count() const { return results_.size(); }
+
+  /// These throw if there is no such operand, or if it has another type or rank.
+  const TensorObject& tensor(size_t position) const;
+  const TensorObject& tensor(size_t position, ElementType type) const;
+  const TensorObject& tensor(size_t position, ElementType type, size_t rank) const;
+  int64_t integer(size_t position) const;
+
+  /// The op's sizes, flattened in the order of its attributes.
+  std::span<const int64_t> integers() const { return integers_; }
+
+  /// Makes a result, for the built-in to fill in.
+  const TensorObject& allocate_tensor(size_t position, ElementType type,
+                                      std::span<const int64_t> shape);
+  std::span<int64_t> allocate_shape(size_t position, size_t rank);
+
+  /// Makes operand `operand` the result at `position`.
+  void forward(size_t position, size_t operand);
+
+  /// Throws unless the memory limit leaves room for this much working memory.
+  void require_memory(int64_t bytes) const;
+
+  /// Reports about `cycles` of work, and throws if the run is cancelled. Cheap enough for any loop
+  /// but the innermost.
+  void poll(int64_t cycles);
+
+ private:
+  Object*& result(size_t position);
+
+  std::span<Object* const> operands_;
+  std::span<const int64_t> integers_;
+  std::span<Object*> results_;
+  Heap& heap_;
+  Watchdog& watchdog_;
+};
+
+// clang-format off
+#define FERRULE_BUILTINS(X)                                                                        \
+  X(read_sizes) /* (x): the elements of an int64 tensor, as a shape */                             \
+  X(append)     /* (buffer, part; axis, length): `length` positions of buffer, part, spare room */
+// clang-format on
+
+namespace builtins {
+#define X(name) void name(BuiltinCall& call);
+FERRULE_BUILTINS(X)
+#undef X
+}  // namespace builtins
+
+using Builtin = void (*)(BuiltinCall& call);
+
+/// Null if there is none of that name.
+Builtin find_builtin(std::string_view name);
+
+}  // namespace ferrule::vm
