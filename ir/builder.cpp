@@ -10,7 +10,8 @@ namespace {
 
 void check_signature(const Call& call) {
   const OpDef& op = *call.op;
-  if (op.arity == OpDef::kOneOrMore ? call.args.empty() : call.args.size() != op.arity) {
+  if (op.arity != OpDef::kAnyNumber &&
+      (op.arity == OpDef::kOneOrMore ? call.args.empty() : call.args.size() != op.arity)) {
     throw ProgramError("expected {} operands",
                        op.arity == OpDef::kOneOrMore ? "one or more" : std::to_string(op.arity));
   }
@@ -38,6 +39,10 @@ DeviceScope common_device(const Call& call) {
 std::string describe(const Call& call) {
   std::vector<std::string> types;
   for (const Expr& arg : call.args) types.push_back(arg->type.str());
+  if (call.op == &ops::kApply && !types.empty() && call.args[0]->is_atom()) {
+    return fmt::format("{}({})", call.args[0]->name(),
+                       fmt::join(types.begin() + 1, types.end(), ", "));
+  }
   return fmt::format("{}({})", call.op->name, fmt::join(types, ", "));
 }
 
@@ -68,23 +73,35 @@ Expr Builder::typed_call(Call call) {
 }
 
 Expr Builder::bind(const Expr& value, std::string name) {
-  if (value->is_atom()) return value;
-  Expr var = make_var(std::move(name), value->type);
-  bindings_.push_back({{var}, value});
-  return var;
+  if (const auto* values = value->type.as<ValuesType>())
+    throw ProgramError("expected one value, got {}", values->fields.size());
+  return bind_all(value, {std::move(name)}).front();
 }
 
 void Builder::append(Binding binding) {
   if (const auto* check = binding.value->as<Check>()) facts_.assume(check->condition);
+  for (const Expr& var : binding.vars) bind_symbols(var->type, false);
   bindings_.push_back(std::move(binding));
 }
 
 void Builder::require(const Condition& condition) {
-  const auto residual = facts_.residual(condition);
+  auto residual = facts_.residual(condition);
   if (!residual) return;
   if (facts_.refutes(*residual)) {
     throw ProgramError("it needs {}, which is never true", condition.str());
   }
+  // The right side is the one that gets replaced, and older symbols are in scope for longer.
+  const auto age = [&](const Dim& size) {
+    size_t newest = 0;
+    size.any_atom([&](const Atom& atom) {
+      if (auto found = symbols_.find(atom.name); found != symbols_.end())
+        newest = std::max(newest, found->second);
+      return false;
+    });
+    return newest;
+  };
+  if (residual->relation == Relation::kEqual && age(residual->lhs) > age(residual->rhs))
+    std::swap(residual->lhs, residual->rhs);
   append({{}, make_check(*residual, span_)});
 }
 

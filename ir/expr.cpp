@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "ir/builder.h"
+
 namespace ferrule::ir {
 
 const Call* Node::call_of(const OpDef& op) const {
@@ -17,8 +19,44 @@ const Tensor* Node::literal() const {
 }
 
 const std::string& Node::name() const {
-  const auto* var = as<Var>();
-  return var != nullptr ? var->name : std::get<Constant>(form).name;
+  if (const auto* var = as<Var>()) return var->name;
+  if (const auto* global = as<Global>()) return global->name;
+  if (const auto* constructor = as<Constructor>())
+    return constructor->data->variants[constructor->tag].name;
+  return std::get<Constant>(form).name;
+}
+
+std::span<const Region> Node::regions() const {
+  if (const auto* match = as<Match>()) return match->arms;
+  if (const auto* lambda = as<Lambda>()) return {&lambda->region, 1};
+  return {};
+}
+
+bool Node::is_tensor_call() const {
+  const auto* call = as<Call>();
+  return call != nullptr && call->op->dialect == Dialect::kTensor;
+}
+
+Expr make_global(std::string name, FunctionType type) {
+  return std::make_shared<const Node>(Node{Global{std::move(name)}, {std::move(type)}});
+}
+
+Expr make_constructor(std::shared_ptr<const DataDefinition> data, size_t tag) {
+  FunctionType type{data->variants.at(tag).fields, {Type{DataType{data->name}}}, {}};
+  return std::make_shared<const Node>(Node{Constructor{std::move(data), tag}, {std::move(type)}});
+}
+
+Expr map_regions(const Expr& expr, const std::function<Region(const Region&)>& replace) {
+  if (expr->regions().empty()) return expr;
+  std::vector<Region> regions;
+  for (const Region& region : expr->regions()) regions.push_back(replace(region));
+  Node node{Lambda{}, expr->type, expr->span};
+  if (const auto* match = expr->as<Match>()) {
+    node.form = Match{match->subject, std::move(regions)};
+  } else {
+    node.form = Lambda{std::move(regions.front())};
+  }
+  return std::make_shared<const Node>(std::move(node));
 }
 
 Expr make_var(std::string name, Type type) {
@@ -64,7 +102,10 @@ void for_each_atom(const Expr& expr, const std::function<void(const Expr&)>& vis
   } else if (const auto* kernel = expr->as<Kernel>()) {
     for_each_atom(kernel->body, visit);
     for (const Expr& destination : kernel->destinations) visit(destination);
+  } else if (const auto* match = expr->as<Match>()) {
+    visit(match->subject);
   }
+  for (const Region& region : expr->regions()) for_each_atom(region.body, visit);
 }
 
 void for_each_atom(const Block& block, const std::function<void(const Expr&)>& visit) {
@@ -72,9 +113,15 @@ void for_each_atom(const Block& block, const std::function<void(const Expr&)>& v
   for (const Expr& result : block.results) for_each_atom(result, visit);
 }
 
-SizeFacts Function::facts() const {
-  SizeFacts facts;
-  for (const Binding& binding : body.bindings) {
+FunctionType Function::type() const { return Builder().signature(params, result_types); }
+
+std::shared_ptr<const DataDefinition> Module::find_data_type(std::string_view name) const {
+  const auto found = std::ranges::find(data_types, name, &DataDefinition::name);
+  return found == data_types.end() ? nullptr : *found;
+}
+
+SizeFacts facts_after(const Block& block, SizeFacts facts) {
+  for (const Binding& binding : block.bindings) {
     if (const auto* check = binding.value->as<Check>()) facts.assume(check->condition);
   }
   return facts;

@@ -1,12 +1,22 @@
 #include "ir/type.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "ir/error.h"
 #include "ir/names.h"
 #include "ir/size_facts.h"
 
 namespace ferrule::ir {
+namespace {
+
+std::string spell(const std::vector<Type>& types) {
+  std::vector<std::string> parts;
+  for (const Type& type : types) parts.push_back(type.str());
+  return fmt::format("({})", fmt::join(parts, ", "));
+}
+
+}  // namespace
 
 std::string DeviceScope::str() const {
   if (!placed()) return "no device";
@@ -30,9 +40,17 @@ const TensorType& Type::tensor() const {
   throw ProgramError("expected a tensor, got {}", str());
 }
 
+const Shape* Type::sizes() const {
+  if (const auto* tensor = as<TensorType>()) return &tensor->shape;
+  const auto* shape = as<ShapeType>();
+  return shape != nullptr ? &shape->dims : nullptr;
+}
+
+Shape* Type::sizes() { return const_cast<Shape*>(std::as_const(*this).sizes()); }
+
 std::vector<Type> Type::fields() const {
-  const auto* tuple = as<ValuesType>();
-  return tuple != nullptr ? tuple->fields : std::vector{*this};
+  const auto* values = as<ValuesType>();
+  return values != nullptr ? values->fields : std::vector{*this};
 }
 
 Type Type::from_fields(std::vector<Type> fields) {
@@ -45,9 +63,28 @@ std::string Type::str() const {
     return fmt::format("shape[{}]", fmt::join(shape->dims, ", "));
   }
   if (as<StorageType>() != nullptr) return "storage";
-  std::vector<std::string> parts;
-  for (const Type& field : fields()) parts.push_back(field.str());
-  return fmt::format("({})", fmt::join(parts, ", "));
+  if (const auto* data = as<DataType>()) return spell_identifier(data->name);
+  if (const auto* function = as<FunctionType>()) {
+    return fmt::format("fn{} -> {}", spell(function->params), spell(function->results));
+  }
+  const auto* tuple = as<TupleType>();
+  return spell(tuple != nullptr ? tuple->fields : fields());
+}
+
+void for_each_size(const Type& type, const std::function<void(const Dim&)>& visit) {
+  const auto visit_all = [&](const std::vector<Type>& types) {
+    for (const Type& each : types) for_each_size(each, visit);
+  };
+  if (const Shape* sizes = type.sizes()) std::ranges::for_each(*sizes, visit);
+  if (const auto* tensor = type.as<TensorType>(); tensor != nullptr && tensor->values) {
+    std::ranges::for_each(*tensor->values, visit);
+  }
+  if (const auto* values = type.as<ValuesType>()) visit_all(values->fields);
+  if (const auto* tuple = type.as<TupleType>()) visit_all(tuple->fields);
+  if (const auto* function = type.as<FunctionType>()) {
+    visit_all(function->params);
+    visit_all(function->results);
+  }
 }
 
 Type simplify(const Type& type, const SizeFacts& facts) {
@@ -57,9 +94,12 @@ Type simplify(const Type& type, const SizeFacts& facts) {
     if (tensor->values) tensor->values = facts.simplify(*tensor->values);
   } else if (auto* shape = std::get_if<ShapeType>(&result.form)) {
     shape->dims = facts.simplify(shape->dims);
-  } else if (auto* tuple = std::get_if<ValuesType>(&result.form)) {
+  } else if (auto* values = std::get_if<ValuesType>(&result.form)) {
+    for (Type& field : values->fields) field = simplify(field, facts);
+  } else if (auto* tuple = std::get_if<TupleType>(&result.form)) {
     for (Type& field : tuple->fields) field = simplify(field, facts);
   }
+  // A function's type is left alone: the facts may be about another call's values of its symbols.
   return result;
 }
 
@@ -76,10 +116,11 @@ bool provably_equal(const Type& a, const Type& b, const SizeFacts& facts) {
   }
   if (const auto* shape = a.as<ShapeType>())
     return equal_dims(shape->dims, b.as<ShapeType>()->dims);
-  if (a.as<StorageType>() != nullptr) return true;
-  return std::ranges::equal(a.fields(), b.fields(), [&](const Type& x, const Type& y) {
-    return provably_equal(x, y, facts);
-  });
+  const auto equal = [&](const Type& x, const Type& y) { return provably_equal(x, y, facts); };
+  if (const auto* tuple = a.as<TupleType>())
+    return std::ranges::equal(tuple->fields, b.as<TupleType>()->fields, equal);
+  if (a.as<ValuesType>() != nullptr) return std::ranges::equal(a.fields(), b.fields(), equal);
+  return a.str() == b.str();
 }
 
 }  // namespace ferrule::ir

@@ -35,12 +35,20 @@ const OpDef kAllocArena{.name = "alloc_arena",
                         .dialect = Dialect::kMemory,
                         .infer = infer_storage};
 
+const OpDef kReuseStorage{.name = "reuse_storage",
+                          .arity = 1,
+                          .attributes = {{"bytes", AttributeKind::kDim}},
+                          .dialect = Dialect::kMemory,
+                          .infer = infer_storage};
+
 const OpDef kView{.name = "view",
                   .arity = 2,
                   .attributes = {{"offset", AttributeKind::kDim}, {"dtype", AttributeKind::kDType}},
                   .dialect = Dialect::kMemory,
                   .infer = infer_view};
 
-std::vector<const OpDef*> lowered_ops() { return {&kShape, &kAllocStorage, &kAllocArena, &kView}; }
+std::vector<const OpDef*> lowered_ops() {
+  return {&kShape, &kAllocStorage, &kAllocArena, &kReuseStorage, &kView};
+}
 
 }  // namespace ferrule::ir::ops

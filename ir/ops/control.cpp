@@ -1,0 +1,53 @@
+// Calls, closures and tuples. Passes and the VM know these by name.
+#include "ir/ops/ops.h"
+#include "ir/signature.h"
+
+namespace ferrule::ir::ops {
+namespace {
+
+std::vector<Type> operand_types(const OpArgs& args, size_t first) {
+  std::vector<Type> types;
+  for (size_t i = first; i < args.size(); ++i) {
+    types.push_back(args.type(i));
+    if (auto* tensor = std::get_if<TensorType>(&types.back().form)) tensor->values.reset();
+  }
+  return types;
+}
+
+const FunctionType& callee(const OpArgs& args) {
+  if (const auto* function = args.type(0).as<FunctionType>()) return *function;
+  throw ProgramError("expected a function, got {}", args.type(0).str());
+}
+
+Type infer_apply(const OpArgs& args, Builder& builder) {
+  return Type::from_fields(instantiate(callee(args), operand_types(args, 1), builder));
+}
+
+Type infer_closure(const OpArgs& args, Builder& builder) {
+  if (args.expr(0)->as<Global>() == nullptr) throw ProgramError("expected a function's name");
+  return {apply_partly(callee(args), operand_types(args, 1), builder)};
+}
+
+Type infer_tuple(const OpArgs& args, Builder& /*builder*/) {
+  return {TupleType{operand_types(args, 0)}};
+}
+
+Type infer_unpack(const OpArgs& args, Builder& /*builder*/) {
+  if (const auto* tuple = args.type(0).as<TupleType>()) return Type::from_fields(tuple->fields);
+  throw ProgramError("expected a tuple");
+}
+
+OpDef control(std::string_view name, size_t arity, decltype(OpDef::infer) infer) {
+  return {.name = name, .arity = arity, .dialect = Dialect::kControl, .infer = infer};
+}
+
+}  // namespace
+
+const OpDef kApply = control("apply", OpDef::kOneOrMore, infer_apply);
+const OpDef kClosure = control("closure", OpDef::kOneOrMore, infer_closure);
+const OpDef kTuple = control("tuple", OpDef::kAnyNumber, infer_tuple);
+const OpDef kUnpack = control("unpack", 1, infer_unpack);
+
+std::vector<const OpDef*> control_ops() { return {&kApply, &kClosure, &kTuple, &kUnpack}; }
+
+}  // namespace ferrule::ir::ops
