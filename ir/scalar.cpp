@@ -1,5 +1,6 @@
 #include "ir/scalar.h"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstring>
@@ -38,16 +39,32 @@ double apply_real(ScalarOp op, double a, double b) {
   switch (op) {
     case ScalarOp::kNeg: return -a;
     case ScalarOp::kAbs: return std::fabs(a);
+    case ScalarOp::kFloor: return std::floor(a);
+    case ScalarOp::kRound: return std::nearbyint(a);
     case ScalarOp::kSqrt: return std::sqrt(a);
     case ScalarOp::kExp: return std::exp(a);
     case ScalarOp::kLog: return std::log(a);
+    case ScalarOp::kExpm1: return std::expm1(a);
+    case ScalarOp::kLog1p: return std::log1p(a);
     case ScalarOp::kErf: return std::erf(a);
     case ScalarOp::kTanh: return std::tanh(a);
+    case ScalarOp::kSin: return std::sin(a);
+    case ScalarOp::kCos: return std::cos(a);
+    case ScalarOp::kTan: return std::tan(a);
+    case ScalarOp::kAsin: return std::asin(a);
+    case ScalarOp::kAcos: return std::acos(a);
+    case ScalarOp::kAtan: return std::atan(a);
+    case ScalarOp::kSinh: return std::sinh(a);
+    case ScalarOp::kCosh: return std::cosh(a);
+    case ScalarOp::kAsinh: return std::asinh(a);
+    case ScalarOp::kAcosh: return std::acosh(a);
+    case ScalarOp::kAtanh: return std::atanh(a);
     case ScalarOp::kIsNan: return std::isnan(a) ? 1 : 0;
     case ScalarOp::kAdd: return a + b;
     case ScalarOp::kSub: return a - b;
     case ScalarOp::kMul: return a * b;
     case ScalarOp::kDiv: return a / b;
+    case ScalarOp::kRem: return std::fmod(a, b);
     case ScalarOp::kPow: return std::pow(a, b);
     case ScalarOp::kMax: return std::isnan(a) || a > b ? a : b;
     case ScalarOp::kMin: return std::isnan(a) || a < b ? a : b;
@@ -58,15 +75,24 @@ double apply_real(ScalarOp op, double a, double b) {
   }
 }
 
+uint64_t power(uint64_t base, uint64_t exponent) {
+  uint64_t result = 1;
+  for (; exponent != 0; exponent >>= 1, base *= base) {
+    if ((exponent & 1) != 0) result *= base;
+  }
+  return result;
+}
+
 // Works on 64 bits that wrap; the caller narrows the result.
-uint64_t apply_integer(ScalarOp op, bool is_signed, uint64_t a, uint64_t b) {
+uint64_t apply_integer(ScalarOp op, DType dtype, uint64_t a, uint64_t b) {
+  const bool is_signed = is_signed_integer(dtype);
   const auto x = static_cast<int64_t>(a);
   const auto y = static_cast<int64_t>(b);
   const bool less = is_signed ? x < y : a < b;
   switch (op) {
     case ScalarOp::kNeg: return 0 - a;
     case ScalarOp::kAbs: return is_signed && x < 0 ? 0 - a : a;
-    case ScalarOp::kNot: return a ^ 1;
+    case ScalarOp::kNot: return dtype == DType::kBool ? a ^ 1 : ~a;
     case ScalarOp::kAdd: return a + b;
     case ScalarOp::kSub: return a - b;
     case ScalarOp::kMul: return a * b;
@@ -74,10 +100,20 @@ uint64_t apply_integer(ScalarOp op, bool is_signed, uint64_t a, uint64_t b) {
       if (b == 0) return 0;
       if (!is_signed) return a / b;
       return y == -1 ? 0 - a : static_cast<uint64_t>(x / y);
+    case ScalarOp::kRem:
+      if (b == 0) return 0;
+      if (!is_signed) return a % b;
+      return y == -1 ? 0 : static_cast<uint64_t>(x % y);
+    case ScalarOp::kPow: return is_signed && y < 0 && x != 1 && x != -1 ? 0 : power(a, b);
     case ScalarOp::kMax: return less ? b : a;
     case ScalarOp::kMin: return less ? a : b;
     case ScalarOp::kAnd: return a & b;
     case ScalarOp::kOr: return a | b;
+    case ScalarOp::kXor: return a ^ b;
+    case ScalarOp::kShl: return b < 64 ? a << b : 0;
+    case ScalarOp::kShr:
+      if (is_signed) return static_cast<uint64_t>(x >> std::min<uint64_t>(b, 63));
+      return b < 64 ? a >> b : 0;
     case ScalarOp::kEq: return a == b ? 1 : 0;
     case ScalarOp::kLt: return less ? 1 : 0;
     case ScalarOp::kLe: return less || a == b ? 1 : 0;
@@ -122,8 +158,7 @@ Scalar apply(ScalarOp op, DType result, std::span<const Scalar> operands) {
   if (op == ScalarOp::kCast) return cast(a, result);
   if (op == ScalarOp::kSelect) return a.as<bool>() ? operands[1] : b;
   if (is_float(a.dtype())) return {result, apply_real(op, a.as<double>(), b.as<double>())};
-  return {result,
-          apply_integer(op, is_signed_integer(a.dtype()), a.as<uint64_t>(), b.as<uint64_t>())};
+  return {result, apply_integer(op, a.dtype(), a.as<uint64_t>(), b.as<uint64_t>())};
 }
 
 Scalar identity(ScalarOp op, DType dtype) {

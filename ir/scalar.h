@@ -11,36 +11,58 @@
 
 namespace ferrule::ir {
 
-/// The dtypes that a scalar op accepts.
-enum class Domain : uint8_t { kAny, kNumber, kFloat, kBool };
+/// The dtypes that a scalar op accepts. Bits are integers and bools.
+enum class Domain : uint8_t { kAny, kNumber, kFloat, kInteger, kBits };
 
 // Enumerator, name, arity, domain, and cost in simple vector instructions.
 //
 // Integers wrap. Integer `div` rounds toward zero, and gives 0 for a zero divisor. `max` and `min`
 // give NaN if either operand is. `cast` from a float to an integer saturates and takes NaN to 0.
-#define FERRULE_SCALAR_OPS(X)      \
-  X(kNeg, "neg", 1, kNumber, 1)    \
-  X(kAbs, "abs", 1, kNumber, 1)    \
-  X(kSqrt, "sqrt", 1, kFloat, 8)   \
-  X(kExp, "exp", 1, kFloat, 16)    \
-  X(kLog, "log", 1, kFloat, 24)    \
-  X(kErf, "erf", 1, kFloat, 20)    \
-  X(kTanh, "tanh", 1, kFloat, 20)  \
-  X(kIsNan, "isnan", 1, kFloat, 1) \
-  X(kNot, "not", 1, kBool, 1)      \
-  X(kCast, "cast", 1, kAny, 3)     \
-  X(kAdd, "add", 2, kNumber, 1)    \
-  X(kSub, "sub", 2, kNumber, 1)    \
-  X(kMul, "mul", 2, kNumber, 1)    \
-  X(kDiv, "div", 2, kNumber, 6)    \
-  X(kPow, "pow", 2, kFloat, 100)   \
-  X(kMax, "max", 2, kAny, 2)       \
-  X(kMin, "min", 2, kAny, 2)       \
-  X(kAnd, "and", 2, kBool, 1)      \
-  X(kOr, "or", 2, kBool, 1)        \
-  X(kEq, "eq", 2, kAny, 1)         \
-  X(kLt, "lt", 2, kNumber, 1)      \
-  X(kLe, "le", 2, kNumber, 1)      \
+// `round` takes halves to even. `rem` has the sign of the dividend, and is 0 for a zero integer
+// divisor. Integer `pow` rounds toward zero, and gives 0 for 0 to a negative power. Shifts read the
+// distance as unsigned, and may shift every bit out; `shr` keeps the sign.
+#define FERRULE_SCALAR_OPS(X)        \
+  X(kNeg, "neg", 1, kNumber, 1)      \
+  X(kAbs, "abs", 1, kNumber, 1)      \
+  X(kFloor, "floor", 1, kFloat, 2)   \
+  X(kRound, "round", 1, kFloat, 2)   \
+  X(kSqrt, "sqrt", 1, kFloat, 8)     \
+  X(kExp, "exp", 1, kFloat, 16)      \
+  X(kLog, "log", 1, kFloat, 24)      \
+  X(kExpm1, "expm1", 1, kFloat, 26)  \
+  X(kLog1p, "log1p", 1, kFloat, 32)  \
+  X(kErf, "erf", 1, kFloat, 20)      \
+  X(kTanh, "tanh", 1, kFloat, 20)    \
+  X(kSin, "sin", 1, kFloat, 100)     \
+  X(kCos, "cos", 1, kFloat, 100)     \
+  X(kTan, "tan", 1, kFloat, 100)     \
+  X(kAsin, "asin", 1, kFloat, 100)   \
+  X(kAcos, "acos", 1, kFloat, 100)   \
+  X(kAtan, "atan", 1, kFloat, 100)   \
+  X(kSinh, "sinh", 1, kFloat, 100)   \
+  X(kCosh, "cosh", 1, kFloat, 100)   \
+  X(kAsinh, "asinh", 1, kFloat, 100) \
+  X(kAcosh, "acosh", 1, kFloat, 100) \
+  X(kAtanh, "atanh", 1, kFloat, 100) \
+  X(kIsNan, "isnan", 1, kFloat, 1)   \
+  X(kNot, "not", 1, kBits, 1)        \
+  X(kCast, "cast", 1, kAny, 3)       \
+  X(kAdd, "add", 2, kNumber, 1)      \
+  X(kSub, "sub", 2, kNumber, 1)      \
+  X(kMul, "mul", 2, kNumber, 1)      \
+  X(kDiv, "div", 2, kNumber, 6)      \
+  X(kRem, "rem", 2, kNumber, 40)     \
+  X(kPow, "pow", 2, kNumber, 100)    \
+  X(kMax, "max", 2, kAny, 2)         \
+  X(kMin, "min", 2, kAny, 2)         \
+  X(kAnd, "and", 2, kBits, 1)        \
+  X(kOr, "or", 2, kBits, 1)          \
+  X(kXor, "xor", 2, kBits, 1)        \
+  X(kShl, "shl", 2, kInteger, 3)     \
+  X(kShr, "shr", 2, kInteger, 3)     \
+  X(kEq, "eq", 2, kAny, 1)           \
+  X(kLt, "lt", 2, kNumber, 1)        \
+  X(kLe, "le", 2, kNumber, 1)        \
   X(kSelect, "select", 3, kAny, 1)
 
 enum class ScalarOp : uint8_t {

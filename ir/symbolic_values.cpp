@@ -74,6 +74,7 @@ class SymbolicElement final : public Element {
   Dim fold(ScalarOp op, DType dtype, const std::vector<Dim>& args) const {
     const Dim& a = args.front();
     const Dim& b = args.back();
+    if (info(op).domain == Domain::kBits && dtype != DType::kBool) give_up();
     switch (op) {
       case ScalarOp::kNeg: return -a;
       case ScalarOp::kAbs: return facts().max(a, -a);
@@ -85,10 +86,12 @@ class SymbolicElement final : public Element {
       case ScalarOp::kDiv:  // Toward zero.
         if (!facts().provably_less_equal(1, b)) give_up();
         return facts().floor_div(facts().max(a, 0), b) - facts().floor_div(facts().max(-a, 0), b);
+      case ScalarOp::kRem: return a - b * fold(ScalarOp::kDiv, dtype, args);
       case ScalarOp::kMax:
       case ScalarOp::kOr: return facts().max(a, b);
       case ScalarOp::kMin:
       case ScalarOp::kAnd: return facts().min(a, b);
+      case ScalarOp::kXor: return is_nonzero(a - b);
       case ScalarOp::kEq: return 1 - is_nonzero(a - b);
       case ScalarOp::kLt: return is_positive(b - a);
       case ScalarOp::kLe: return 1 - is_positive(a - b);

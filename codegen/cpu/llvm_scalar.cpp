@@ -55,12 +55,15 @@ Value* on_floats(Builder& b, ScalarOp op, std::span<Value* const> operands) {
   switch (op) {
     case kNeg: return b.CreateFNeg(x);
     case kAbs: return b.CreateUnaryIntrinsic(intrinsic::fabs, x);
+    case kFloor: return b.CreateUnaryIntrinsic(intrinsic::floor, x);
+    case kRound: return b.CreateUnaryIntrinsic(intrinsic::rint, x);
     case kSqrt: return b.CreateUnaryIntrinsic(intrinsic::sqrt, x);
     case kIsNan: return b.CreateFCmpUNO(x, x);
     case kAdd: return b.CreateFAdd(x, y);
     case kSub: return b.CreateFSub(x, y);
     case kMul: return b.CreateFMul(x, y);
     case kDiv: return b.CreateFDiv(x, y);
+    case kRem: return b.CreateFRem(x, y);
     case kMax: return x_if_nan_or(b.CreateFCmpOGT(x, y));
     case kMin: return x_if_nan_or(b.CreateFCmpOLT(x, y));
     case kEq: return b.CreateFCmpOEQ(x, y);
@@ -83,6 +86,42 @@ Value* divide(Builder& b, Value* x, Value* y, bool is_signed) {
   return b.CreateSelect(by_zero, number(0), b.CreateSelect(negates, b.CreateNeg(x), quotient));
 }
 
+// Dividing by 1 in place of 0 or -1 avoids the traps, and leaves the same remainder: none.
+Value* remainder(Builder& b, Value* x, Value* y, bool is_signed) {
+  Value* one = llvm::ConstantInt::get(x->getType(), 1);
+  if (!is_signed) return b.CreateURem(x, b.CreateBinaryIntrinsic(intrinsic::umax, y, one));
+  return b.CreateSRem(x, b.CreateSelect(b.CreateICmpULE(b.CreateAdd(y, one), one), one, y));
+}
+
+// Squares and multiplies once for each bit of the exponent. With no branch, a constant exponent
+// folds down to the products that it needs.
+Value* power(Builder& b, Value* base, Value* exponent, bool is_signed) {
+  llvm::Type* type = base->getType();
+  Value* zero = llvm::ConstantInt::get(type, 0);
+  Value* one = llvm::ConstantInt::get(type, 1);
+  Value* result = one;
+  Value* square = base;
+  for (uint64_t bit = 0; bit < type->getScalarSizeInBits(); ++bit) {
+    Value* is_set = b.CreateIsNotNull(b.CreateAnd(exponent, uint64_t{1} << bit));
+    result = b.CreateSelect(is_set, b.CreateMul(result, square), result);
+    square = b.CreateMul(square, square);
+  }
+  if (!is_signed) return result;
+  Value* magnitude = b.CreateBinaryIntrinsic(intrinsic::abs, base, b.getFalse());
+  Value* is_fraction = b.CreateAnd(b.CreateIsNeg(exponent), b.CreateICmpNE(magnitude, one));
+  return b.CreateSelect(is_fraction, zero, result);
+}
+
+// LLVM leaves a shift by the whole width or more undefined.
+Value* shift(Builder& b, ScalarOp op, Value* x, Value* distance, bool is_signed) {
+  llvm::Type* type = x->getType();
+  Value* most = llvm::ConstantInt::get(type, type->getScalarSizeInBits() - 1);
+  Value* clamped = b.CreateBinaryIntrinsic(intrinsic::umin, distance, most);
+  if (op == kShr && is_signed) return b.CreateAShr(x, clamped);
+  Value* shifted = op == kShl ? b.CreateShl(x, clamped) : b.CreateLShr(x, clamped);
+  return b.CreateSelect(b.CreateICmpULE(distance, most), shifted, llvm::ConstantInt::get(type, 0));
+}
+
 Value* on_integers(Builder& b, ScalarOp op, Value* x, Value* y, bool is_signed) {
   switch (op) {
     case kNeg: return b.CreateNeg(x);
@@ -92,10 +131,15 @@ Value* on_integers(Builder& b, ScalarOp op, Value* x, Value* y, bool is_signed) 
     case kSub: return b.CreateSub(x, y);
     case kMul: return b.CreateMul(x, y);
     case kDiv: return divide(b, x, y, is_signed);
+    case kRem: return remainder(b, x, y, is_signed);
+    case kPow: return power(b, x, y, is_signed);
     case kMax: return b.CreateBinaryIntrinsic(is_signed ? intrinsic::smax : intrinsic::umax, x, y);
     case kMin: return b.CreateBinaryIntrinsic(is_signed ? intrinsic::smin : intrinsic::umin, x, y);
     case kAnd: return b.CreateAnd(x, y);
     case kOr: return b.CreateOr(x, y);
+    case kXor: return b.CreateXor(x, y);
+    case kShl:
+    case kShr: return shift(b, op, x, y, is_signed);
     case kEq: return b.CreateICmpEQ(x, y);
     case kLt: return is_signed ? b.CreateICmpSLT(x, y) : b.CreateICmpULT(x, y);
     case kLe: return is_signed ? b.CreateICmpSLE(x, y) : b.CreateICmpULE(x, y);

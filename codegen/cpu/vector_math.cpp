@@ -68,6 +68,23 @@ class Math {
     return b_.select(less(real(0), x), b_.select(less(x, real(kInfinity)), y, x), outside);
   }
 
+  // Near 0, where subtracting 1 would cancel, exp x - 1 = 2t / (1 - t) with t = tanh(x / 2).
+  Value expm1(Value x) {
+    const Value t = tanh(times(x, real(0.5)));
+    const Value near = b_.apply(kDiv, {b_.apply(kAdd, {t, t}), b_.apply(kSub, {real(1), t})});
+    return b_.select(less(x, real(0.5)), near, b_.apply(kSub, {exp(x), real(1)}));
+  }
+
+  // The logarithm of 1 + x as it rounds, corrected to first order for what rounding lost.
+  Value log1p(Value x) {
+    const Value sum = b_.apply(kAdd, {x, real(1)});
+    const Value lost = b_.apply(kSub, {x, b_.apply(kSub, {sum, real(1)})});
+    const Value correction = b_.apply(kDiv, {lost, sum});
+    const Value y =
+        b_.apply(kAdd, {log(sum), b_.select(b_.apply(kIsNan, {correction}), real(0), correction)});
+    return b_.select(b_.apply(kEq, {x, real(0)}), x, y);
+  }
+
   Value erf(Value x) {
     return sigmoidal(
         x, 3.92,
@@ -123,6 +140,8 @@ Value apply_math(KernelBuilder& builder, const Target& target, ir::ScalarOp op,
     Math math(builder, target);
     if (op == kExp) return math.exp(operands[0]);
     if (op == kLog) return math.log(operands[0]);
+    if (op == kExpm1) return math.expm1(operands[0]);
+    if (op == kLog1p) return math.log1p(operands[0]);
     if (op == kErf) return math.erf(operands[0]);
     if (op == kTanh) return math.tanh(operands[0]);
   }

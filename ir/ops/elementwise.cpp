@@ -72,7 +72,8 @@ DType common_dtype(const OpArgs& args, Domain domain, size_t first) {
   }
   if (domain == Domain::kNumber && dtype == DType::kBool) throw ProgramError("expected numbers");
   if (domain == Domain::kFloat && !is_float(dtype)) throw ProgramError("expected floats");
-  if (domain == Domain::kBool && dtype != DType::kBool) throw ProgramError("expected bools");
+  if (domain == Domain::kInteger && !is_integer(dtype)) throw ProgramError("expected integers");
+  if (domain == Domain::kBits && is_float(dtype)) throw ProgramError("expected bools or integers");
   return dtype;
 }
 
