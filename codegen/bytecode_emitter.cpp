@@ -1,29 +1,26 @@
+// Each block answers for some references: those that it binds, and those of the blocks around it
+// that nothing after it uses. It drops each after its last use, so on every path a tensor is freed
+// as early as it can be. Drops wait until something could use the memory, and a return makes them
+// moot.
 #include "codegen/bytecode_emitter.h"
 
 #include <algorithm>
+#include <utility>
 
+#include "codegen/assembler.h"
 #include "codegen/cpu/schedule.h"
 #include "ir/ops/ops.h"
-#include "vm/bytecode.h"
+#include "transforms/blocks.h"
 
 namespace ferrule::codegen {
 namespace {
 
-using flatbuffers::Offset;
 using ir::Dim;
 using ir::Expr;
 using vm::Opcode;
+using Registers = std::vector<int64_t>;
 namespace format = vm::format;
-
-Opcode opcode_of(ir::AtomKind kind) {
-  switch (kind) {
-    case ir::AtomKind::kMin: return Opcode::kMinimum;
-    case ir::AtomKind::kMax: return Opcode::kMaximum;
-    case ir::AtomKind::kFloorDiv: return Opcode::kFloorDivide;
-    case ir::AtomKind::kBroadcast: return Opcode::kBroadcast;
-    default: throw ir::InternalError("a variable has no register");
-  }
-}
+namespace ops = ir::ops;
 
 Opcode opcode_of(ir::Relation relation) {
   switch (relation) {
@@ -34,89 +31,207 @@ Opcode opcode_of(ir::Relation relation) {
   __builtin_unreachable();
 }
 
-// Code is straight-line, so each size and each object gets a register for good when first needed.
 class FunctionEmitter {
  public:
   FunctionEmitter(const ir::Function& function, ProgramWriter& program)
-      : function_(function), facts_(function.facts()), program_(program), out_(program.metadata()) {
-    for (const Expr& param : function.params) {
-      define(param);
-      for (const Dim& size : param->tensor().shape) {
-        if (!size.constant() && integers_.emplace(size, symbols_.size()).second) {
-          symbols_.push_back(size.atom()->name);
-        }
-      }
-    }
-  }
+      : function_(function), program_(program), out_(program.metadata()) {}
 
-  Offset<format::Function> emit() {
-    for (const ir::Binding& binding : function_.body.bindings) {
-      if (const auto* check = binding.value->as<ir::Check>()) {
-        emit_check(check->condition, binding.value->span);
-      } else if (const auto* kernel = binding.value->as<ir::Kernel>()) {
-        emit_launch(*kernel);
-      } else {
-        emit_call(binding.vars[0], *binding.value->as<ir::Call>());
-      }
-    }
-    encode(Opcode::kReturn, {objects(function_.body.results)}, code_);
+  flatbuffers::Offset<format::Function> emit() {
+    const bool host_calls =
+        function_.name == ir::kEntryFunction || function_.name == ir::kWeightsFunction;
+    if (host_calls) interface_ = program_.interfaces().describe(function_);
+    code_.define(function_.params);
+    code_.load_symbols(function_.params);
+    emit_block(function_.body, {}, function_.params, nullptr);
 
-    std::vector<Offset<format::Parameter>> inputs;
-    std::vector<Offset<format::Parameter>> outputs;
-    inputs.reserve(function_.params.size());
-    outputs.reserve(function_.result_names.size());
-    for (const Expr& param : function_.params)
-      inputs.push_back(describe(param->name(), param->type));
-    for (size_t i = 0; i < function_.result_names.size(); ++i) {
-      outputs.push_back(
-          describe(function_.result_names[i], simplify(function_.body.results[i]->type, facts_)));
-    }
-    const auto symbols = strings(symbols_);
-    return format::CreateFunctionDirect(out_, function_.name.c_str(), &symbols, &inputs, &outputs,
-                                        integers_.size(), objects_.size(), &code_, &checks_,
-                                        &launches_);
+    const auto symbols = strings(interface_.symbols);
+    return format::CreateFunctionDirect(
+        out_, function_.name.c_str(), &symbols, &interface_.inputs, &interface_.outputs,
+        code_.integer_count(), code_.object_count(), &code_.code(), &checks_, &launches_,
+        function_.params.size(), function_.body.results.size(), &builtins_, &interface_.state);
   }
 
  private:
+  // The results go to `destinations`, or with none are the function's.
+  void emit_block(const ir::Block& block, ir::SizeFacts facts, const std::vector<Expr>& inherited,
+                  const Registers* destinations) {
+    const auto last_use = transforms::last_uses(block);
+    std::vector<std::vector<Expr>> dying(block.bindings.size() + 1);
+    const auto own = [&](const std::vector<Expr>& vars) {
+      for (const Expr& var : vars) {
+        const auto found = last_use.find(var);
+        if (found == last_use.end()) {
+          release({var});
+        } else {
+          dying[found->second].push_back(var);
+        }
+      }
+    };
+    own(inherited);
+    for (size_t i = 0; i < block.bindings.size(); ++i) {
+      const ir::Binding& binding = block.bindings[i];
+      const bool is_tail = destinations == nullptr && i + 1 == block.bindings.size() &&
+                           binding.vars == block.results;
+      if (const auto* match = binding.value->as<ir::Match>()) {
+        emit_match(*match, binding.vars, facts, dying[i], is_tail);
+        if (is_tail) return;
+      } else if (is_function_call(binding)) {
+        emit_function_call(*binding.value->as<ir::Call>(), binding.vars, dying[i], is_tail);
+        if (is_tail) return;
+      } else {
+        emit_simple(binding, facts);
+        release(dying[i]);
+      }
+      code_.load_symbols(binding.vars);
+      own(binding.vars);
+    }
+    if (destinations == nullptr) return code_.emit(Opcode::kReturn, {objects(block.results)});
+    code_.emit(Opcode::kMove, {*destinations, objects(block.results)});
+    release(dying.back());
+    drop_released();
+  }
+
+  static bool is_function_call(const ir::Binding& binding) {
+    const ir::Call* apply = binding.value->call_of(ops::kApply);
+    return apply != nullptr && apply->args[0]->as<ir::Constructor>() == nullptr;
+  }
+
+  void emit_match(const ir::Match& match, const std::vector<Expr>& vars, const ir::SizeFacts& facts,
+                  const std::vector<Expr>& dying, bool is_tail) {
+    const int64_t tag = tag_of(match.subject, facts);
+    const Registers destinations = is_tail ? Registers() : code_.define(vars);
+    const Registers released = released_;
+    std::vector<std::function<void()>> exits;
+    for (int64_t number = 0; number < std::ssize(match.arms); ++number) {
+      const ir::Region& arm = match.arms[number];
+      const bool is_last = number + 1 == std::ssize(match.arms);
+      if (!is_last) code_.emit(Opcode::kJumpUnlessEqual, {tag, number, 0});
+      const auto next_arm = code_.forward_jump();
+      code_.in_branch([&] {
+        released_ = released;
+        std::vector<Expr> inherited = dying;
+        if (!arm.params.empty()) {
+          code_.emit(Opcode::kUnpack, {code_.define(arm.params), object(match.subject)});
+          code_.load_symbols(arm.params);
+          inherited.insert(inherited.end(), arm.params.begin(), arm.params.end());
+        }
+        emit_block(arm.body, facts, inherited, is_tail ? nullptr : &destinations);
+      });
+      if (is_last) break;
+      if (!is_tail) {
+        code_.emit(Opcode::kJump, {0});
+        exits.push_back(code_.forward_jump());
+      }
+      next_arm();
+    }
+    for (const auto& land : exits) land();
+  }
+
+  int64_t tag_of(const Expr& subject, const ir::SizeFacts& facts) {
+    if (const auto* shape = subject->type.as<ir::ShapeType>())
+      return code_.integer(facts.simplify(shape->dims[0]));
+    const int64_t tag = code_.new_integer();
+    code_.emit(subject->type.as<ir::DataType>() != nullptr ? Opcode::kLoadTag : Opcode::kLoadTruth,
+               {tag, object(subject)});
+    return tag;
+  }
+
+  void emit_function_call(const ir::Call& call, const std::vector<Expr>& vars,
+                          const std::vector<Expr>& dying, bool is_tail) {
+    const Expr& callee = call.args[0];
+    const bool is_direct = callee->as<ir::Global>() != nullptr;
+    const int64_t target = is_direct ? program_.function_number(callee->name()) : object(callee);
+    const Registers args = objects({call.args.begin() + 1, call.args.end()});
+    if (is_tail)
+      return code_.emit(is_direct ? Opcode::kTailCall : Opcode::kTailCallClosure, {target, args});
+    release(dying);
+    code_.emit(is_direct ? Opcode::kCall : Opcode::kCallClosure,
+               {code_.define(vars), target, args, std::exchange(released_, {})});
+  }
+
+  void emit_simple(const ir::Binding& binding, ir::SizeFacts& facts) {
+    const ir::Node& value = *binding.value;
+    if (const auto* check = value.as<ir::Check>()) {
+      emit_check(check->condition, value.span);
+      return facts.assume(check->condition);
+    }
+    if (const auto* kernel = value.as<ir::Kernel>()) return emit_launch(*kernel, facts);
+    const ir::Call& call = *value.as<ir::Call>();
+    const Registers results = code_.define(binding.vars);
+    if (call.op->dialect == ir::Dialect::kControl) return emit_record(call, results);
+
+    const ir::OpArgs args(call, facts);
+    if (call.op == &ops::kShape)
+      return code_.emit(Opcode::kMakeShape, {results[0], code_.integers(args.dims("dims"))});
+    if (call.op == &ops::kView) {
+      return code_.emit(Opcode::kView, {results[0], object(call.args[0]), object(call.args[1]),
+                                        code_.integer(args.dim("offset")),
+                                        static_cast<int64_t>(element_type(args.dtype("dtype")))});
+    }
+    drop_released();
+    if (call.op->dialect == ir::Dialect::kBuiltin)
+      return emit_builtin(call, args, results, value.span);
+    const int64_t bytes = code_.integer(args.dim("bytes"));
+    if (call.op == &ops::kReuseStorage)
+      return code_.emit(Opcode::kReuseStorage, {results[0], object(call.args[0]), bytes});
+    code_.emit(call.op == &ops::kAllocArena ? Opcode::kAllocArena : Opcode::kAllocStorage,
+               {results[0], bytes});
+  }
+
+  void emit_record(const ir::Call& call, const Registers& results) {
+    if (call.op == &ops::kUnpack)
+      return code_.emit(Opcode::kUnpack, {results, object(call.args[0])});
+    if (call.op == &ops::kTuple)
+      return code_.emit(Opcode::kMakeRecord, {results[0], 0, objects(call.args)});
+    const auto* constructor = call.args[0]->as<ir::Constructor>();
+    const int64_t tag = constructor != nullptr ? static_cast<int64_t>(constructor->tag)
+                                               : program_.function_number(call.args[0]->name());
+    code_.emit(Opcode::kMakeRecord,
+               {results[0], tag, objects({call.args.begin() + 1, call.args.end()})});
+  }
+
+  void emit_builtin(const ir::Call& call, const ir::OpArgs& args, const Registers& results,
+                    const ir::Span& span) {
+    std::vector<Dim> sizes;
+    for (const auto& [name, kind] : call.op->attributes) {
+      if (kind == ir::AttributeKind::kDim) sizes.push_back(args.dim(name));
+      if (kind == ir::AttributeKind::kDims)
+        std::ranges::copy(args.dims(name), std::back_inserter(sizes));
+    }
+    code_.emit(Opcode::kBuiltin,
+               {std::ssize(builtins_), results, objects(call.args), code_.integers(sizes)});
+    const auto name = out_.CreateSharedString(std::string(call.op->name));
+    builtins_.push_back(format::CreateBuiltinSite(out_, name, out_.CreateString(span.text())));
+  }
+
   void emit_check(const ir::Condition& condition, const ir::Span& span) {
-    encode(opcode_of(condition.relation),
-           {integer(condition.lhs), integer(condition.rhs), std::ssize(checks_)}, code_);
+    code_.emit(opcode_of(condition.relation),
+               {code_.integer(condition.lhs), code_.integer(condition.rhs), std::ssize(checks_)});
+    transforms::Symbols names;
+    transforms::collect_symbols(condition.lhs, names);
+    transforms::collect_symbols(condition.rhs, names);
+    std::vector<std::string>& known = interface_.symbols;
     std::vector<uint32_t> symbols;
-    for (uint32_t i = 0; i < symbols_.size(); ++i) {
-      const Dim symbol = Dim::symbol(symbols_[i]);
-      if (condition.lhs.contains(symbol) || condition.rhs.contains(symbol)) symbols.push_back(i);
+    std::vector<uint32_t> registers;
+    for (const std::string& name : names) {
+      symbols.push_back(std::ranges::find(known, name) - known.begin());
+      if (symbols.back() == known.size()) known.push_back(name);
+      registers.push_back(code_.integer(Dim::symbol(name)));
     }
-    checks_.push_back(format::CreateCheckSiteDirect(out_, condition.str().c_str(),
-                                                    std::string(span.text()).c_str(), &symbols));
+    checks_.push_back(format::CreateCheckSiteDirect(
+        out_, condition.str().c_str(), std::string(span.text()).c_str(), &symbols, &registers));
   }
 
-  void emit_call(const Expr& var, const ir::Call& call) {
-    const ir::OpArgs args(call, facts_);
-    const int64_t result = define(var);
-    if (call.op == &ir::ops::kShape) {
-      encode(Opcode::kMakeShape, {result, integers(args.dims("dims"))}, code_);
-    } else if (call.op == &ir::ops::kView) {
-      encode(Opcode::kView,
-             {result, object(call.args[0]), object(call.args[1]), integer(args.dim("offset")),
-              static_cast<int64_t>(element_type(args.dtype("dtype")))},
-             code_);
-    } else {
-      encode(call.op == &ir::ops::kAllocArena ? Opcode::kAllocArena : Opcode::kAllocStorage,
-             {result, integer(args.dim("bytes"))}, code_);
-    }
-  }
-
-  void emit_launch(const ir::Kernel& kernel) {
-    cpu::ScheduledKernel scheduled = cpu::schedule(expand(kernel, facts_), program_.target());
-    encode(
-        Opcode::kLaunch,
-        {std::ssize(launches_), integer(scheduled.tasks), integer(scheduled.cycles),
-         integer(scheduled.scratch_bytes), objects(scheduled.buffers), integers(scheduled.sizes)},
-        code_);
-    std::vector<std::string_view> ops;
+  void emit_launch(const ir::Kernel& kernel, const ir::SizeFacts& facts) {
+    cpu::ScheduledKernel scheduled = cpu::schedule(expand(kernel, facts), program_.target());
+    code_.emit(Opcode::kLaunch,
+               {std::ssize(launches_), code_.integer(scheduled.tasks),
+                code_.integer(scheduled.cycles), code_.integer(scheduled.scratch_bytes),
+                objects(scheduled.buffers), code_.integers(scheduled.sizes)});
+    std::vector<std::string_view> names;
     std::vector<std::string> origins;
     for (const ir::Binding& binding : kernel.body.bindings) {
-      ops.push_back(binding.value->as<ir::Call>()->op->name);
+      names.push_back(binding.value->as<ir::Call>()->op->name);
       const std::string_view origin = binding.value->span.text();
       if (!origin.empty() && std::ranges::count(origins, origin) == 0) origins.emplace_back(origin);
     }
@@ -124,97 +239,54 @@ class FunctionEmitter {
     const auto faults = strings(scheduled.faults);
     launches_.push_back(format::CreateLaunchSiteDirect(
         out_, program_.add_kernel(std::move(scheduled.body)),
-        fmt::to_string(fmt::join(ops, " ")).c_str(), &origin_texts, &faults));
+        fmt::to_string(fmt::join(names, " ")).c_str(), &origin_texts, &faults));
   }
 
-  int64_t define(const Expr& atom) { return objects_.emplace(atom, objects_.size()).first->second; }
+  // A shape holds no memory worth an instruction.
+  void release(const std::vector<Expr>& vars) {
+    for (const Expr& var : vars) {
+      if (var->type.as<ir::ShapeType>() == nullptr) released_.push_back(code_.object(var));
+    }
+  }
+
+  void drop_released() {
+    if (!released_.empty()) code_.emit(Opcode::kDrop, {std::exchange(released_, {})});
+  }
 
   int64_t object(const Expr& atom) {
-    if (!objects_.contains(atom)) {
-      encode(Opcode::kLoadWeight, {define(atom), program_.add_weight(atom)}, code_);
+    if (code_.is_defined(atom)) return code_.object(atom);
+    const int64_t result = code_.define(atom);
+    if (atom->as<ir::Global>() != nullptr) {
+      code_.emit(Opcode::kMakeRecord,
+                 {result, program_.function_number(atom->name()), Registers()});
+    } else {
+      code_.emit(Opcode::kLoadWeight, {result, program_.add_weight(atom)});
     }
-    return objects_.at(atom);
-  }
-
-  int64_t integer(const Dim& dim) {
-    if (const auto found = integers_.find(dim); found != integers_.end()) return found->second;
-    if (dim.constant()) {
-      const int64_t result = integers_.emplace(dim, integers_.size()).first->second;
-      encode(Opcode::kLoadInteger, {result, dim.offset()}, code_);
-      return result;
-    }
-    const auto [opcode, a, b] = last_step(dim);
-    const int64_t first = integer(a);
-    const int64_t second = integer(b);
-    const int64_t result = integers_.emplace(dim, integers_.size()).first->second;
-    encode(opcode, {result, first, second}, code_);
     return result;
   }
 
-  // The instruction that gives `dim`, and its operands.
-  static std::tuple<Opcode, Dim, Dim> last_step(const Dim& dim) {
-    if (const ir::Atom* atom = dim.atom()) return {opcode_of(atom->kind), atom->lhs, atom->rhs};
-    if (dim.offset() != 0) return {Opcode::kAdd, dim - dim.offset(), dim.offset()};
-    if (const auto terms = dim.terms(); terms.size() > 1) {
-      Dim half = 0;
-      for (const ir::Term& term : terms.first(terms.size() / 2)) half = half + Dim(term);
-      return {Opcode::kAdd, half, dim - half};
-    }
-    auto [coefficient, factors] = dim.terms().front();
-    if (coefficient != 1) return {Opcode::kMultiply, Dim(ir::Term{1, factors}), coefficient};
-    const Dim last(ir::Term{1, {factors.back()}});
-    factors.pop_back();
-    return {Opcode::kMultiply, Dim(ir::Term{1, factors}), last};
-  }
-
-  std::vector<int64_t> objects(const std::vector<Expr>& atoms) {
-    std::vector<int64_t> registers(atoms.size());
-    std::ranges::transform(atoms, registers.begin(),
-                           [&](const Expr& atom) { return object(atom); });
+  Registers objects(const std::vector<Expr>& atoms) {
+    Registers registers;
+    for (const Expr& atom : atoms) registers.push_back(object(atom));
     return registers;
   }
 
-  std::vector<int64_t> integers(const std::vector<Dim>& dims) {
-    std::vector<int64_t> registers(dims.size());
-    std::ranges::transform(dims, registers.begin(), [&](const Dim& dim) { return integer(dim); });
-    return registers;
-  }
-
-  std::vector<Offset<flatbuffers::String>> strings(const std::vector<std::string>& texts) {
-    std::vector<Offset<flatbuffers::String>> offsets(texts.size());
-    std::ranges::transform(texts, offsets.begin(),
-                           [&](const std::string& text) { return out_.CreateString(text); });
+  Tables<flatbuffers::String> strings(const std::vector<std::string>& texts) {
+    Tables<flatbuffers::String> offsets;
+    for (const std::string& text : texts) offsets.push_back(out_.CreateString(text));
     return offsets;
   }
 
-  Offset<format::Parameter> describe(const std::string& name, const ir::Type& type) {
-    std::vector<Offset<format::Size>> shape;
-    for (const Dim& size : type.tensor().shape) {
-      if (size.constant()) {
-        shape.push_back(format::CreateSize(out_, size.offset()));
-      } else if (size.is(ir::AtomKind::kSymbol)) {
-        const auto symbol = static_cast<int32_t>(integers_.at(size));
-        shape.push_back(format::CreateSize(out_, 0, symbol, out_.CreateString(size.atom()->name)));
-      } else {
-        shape.push_back(format::CreateSize(out_, 0, -1, out_.CreateString(size.str())));
-      }
-    }
-    const auto text = out_.CreateString(name);
-    return format::CreateParameter(out_, text, element_type(type.tensor().dtype),
-                                   out_.CreateVector(shape));
-  }
-
   const ir::Function& function_;
-  ir::SizeFacts facts_;
   ProgramWriter& program_;
   flatbuffers::FlatBufferBuilder& out_;
+  Assembler code_;
+  Registers released_;  // Dead, and not yet dropped.
 
-  std::vector<std::string> symbols_;
-  std::map<Dim, int64_t> integers_;
-  std::unordered_map<Expr, int64_t> objects_;
-  std::vector<int64_t> code_;
-  std::vector<Offset<format::CheckSite>> checks_;
-  std::vector<Offset<format::LaunchSite>> launches_;
+  Interface interface_;
+  Tables<format::CheckSite> checks_;
+  Tables<format::LaunchSite> launches_;
+  Tables<format::BuiltinSite> builtins_;
 };
 
 }  // namespace

@@ -15,6 +15,7 @@ void require_runnable_on_cpu(const ir::Module& module) {
     throw ir::ProgramError("the module has no function @{}", ir::kEntryFunction);
   }
   const auto require = [](const ir::Expr& value) {
+    if (value->type.as<ir::TensorType>() == nullptr) return;
     const ir::DeviceScope& device = value->tensor().device;
     if (device.placed() && device != ir::DeviceScope{ir::DeviceScope::Kind::kCpu}) {
       throw ir::ProgramError("'{}' is on {}, and the target is a CPU", value->name(), device.str());
@@ -25,15 +26,21 @@ void require_runnable_on_cpu(const ir::Module& module) {
   std::ranges::for_each(module.weights(), require);
 }
 
+vm::Pages write_program(const ir::Module& module, const cpu::Target& target,
+                        const Weights& derived) {
+  ProgramWriter program(module, target, derived);
+  for (const ir::Function& function : module.functions) emit_function(function, program);
+  return program.finish();
+}
+
 // Packs weights with the same kernels and VM that run models, built for this machine.
 Weights derive_weights(const ir::Module& lowered) {
   Weights weights;
   const ir::Function* derivation = lowered.find(ir::kWeightsFunction);
   if (derivation == nullptr) return weights;
 
-  ProgramWriter program(cpu::find_target("cpu"), weights);
-  emit_function(*derivation, program);
-  const auto executable = std::make_shared<const vm::Executable>(program.finish({}));
+  const auto executable = std::make_shared<const vm::Executable>(
+      write_program({{*derivation}}, cpu::find_target("cpu"), {}));
   std::vector<vm::Tensor> results;
   try {
     results = vm::VirtualMachine(executable, vm::ThreadPool::shared())
@@ -53,17 +60,15 @@ Weights derive_weights(const ir::Module& lowered) {
 
 }  // namespace
 
-vm::Pages compile(const ir::Module& module, std::string_view target) {
+vm::Pages compile(const ir::Module& module, std::string_view target,
+                  std::string_view skipped_pass) {
   const cpu::Target& cpu = cpu::find_target(target);
   require_runnable_on_cpu(module);
-  const ir::Module lowered = transforms::lower(module);
+  ir::Module lowered = transforms::lower(module, {}, skipped_pass);
   const Weights derived = derive_weights(lowered);
-
-  ProgramWriter program(cpu, derived);
-  for (const ir::Function& function : lowered.functions) {
-    if (function.name != ir::kWeightsFunction) emit_function(function, program);
-  }
-  return program.finish(lowered.metadata);
+  std::erase_if(lowered.functions,
+                [](const auto& function) { return function.name == ir::kWeightsFunction; });
+  return write_program(lowered, cpu, derived);
 }
 
 }  // namespace ferrule::codegen

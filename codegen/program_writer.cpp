@@ -4,6 +4,13 @@ namespace ferrule::codegen {
 
 namespace format = vm::format;
 
+ProgramWriter::ProgramWriter(const ir::Module& module, const cpu::Target& target,
+                             const std::map<std::string, ir::Tensor>& derived)
+    : module_(module), target_(target), derived_(derived), interfaces_(module, metadata_) {
+  for (const ir::Function& function : module.functions)
+    function_numbers_.emplace(function.name, function_numbers_.size());
+}
+
 int64_t ProgramWriter::add_weight(const ir::Expr& constant) {
   const auto [position, is_new] = weight_positions_.emplace(constant, std::ssize(weights_));
   if (!is_new) return position->second;
@@ -25,7 +32,8 @@ uint32_t ProgramWriter::add_kernel(Block body) {
   return position->second;
 }
 
-vm::Pages ProgramWriter::finish(const std::map<std::string, std::string>& properties) {
+vm::Pages ProgramWriter::finish() {
+  const auto data_types = interfaces_.data_types();
   const std::vector<std::byte> code = cpu::build_library(kernels_, target_);
   const format::Extent extent = image_.add(code);
   const std::vector libraries = {
@@ -36,12 +44,12 @@ vm::Pages ProgramWriter::finish(const std::map<std::string, std::string>& proper
   for (const cpu::NamedKernel& kernel : kernels_)
     names.push_back(metadata_.CreateString(kernel.name));
   std::vector<flatbuffers::Offset<format::Property>> pairs;
-  for (const auto& [key, value] : properties) {
+  for (const auto& [key, value] : module_.metadata) {
     const auto key_text = metadata_.CreateString(key);
     pairs.push_back(format::CreateProperty(metadata_, key_text, metadata_.CreateString(value)));
   }
-  metadata_.Finish(
-      format::CreateProgramDirect(metadata_, &functions_, &weights_, &names, &libraries, &pairs));
+  metadata_.Finish(format::CreateProgramDirect(metadata_, &functions_, &weights_, &names,
+                                               &libraries, &pairs, &data_types));
   return image_.finish({metadata_.GetBufferPointer(), metadata_.GetSize()});
 }
 

@@ -17,16 +17,15 @@ bool is_one_matrix(const Call& product) {
          ir::product(std::span(shape).first(shape.size() - 2)) == 1;
 }
 
-}  // namespace
-
-Function choose_layouts(const Function& function) {
-  const Constants constants(function.body);
-  Builder builder;
+Block pack_in(const Block& block, Builder& builder, const Constants& constants) {
   std::unordered_map<Expr, Expr> packed;
-  for (const Binding& binding : function.body.bindings) {
+  for (const Binding& binding : block.bindings) {
     const Call* product = binding.value->call_of(ops::kMatmul);
     if (product == nullptr || !constants.contains(product->args[1]) || !is_one_matrix(*product)) {
-      builder.append(binding);
+      builder.append({binding.vars, rebuild_regions(binding.value, builder,
+                                                    [&](const Block& body, Builder& inner) {
+                                                      return pack_in(body, inner, constants);
+                                                    })});
       continue;
     }
     builder.set_span(binding.value->span);
@@ -42,7 +41,14 @@ Function choose_layouts(const Function& function) {
     builder.append({binding.vars, builder.call(ops::kMatmulPacked, {product->args[0], panels},
                                                {{"columns", shape.back()}})});
   }
-  return with_body(function, builder.finish(function.body.results));
+  return builder.finish(block.results);
+}
+
+}  // namespace
+
+Function choose_layouts(const Function& function) {
+  Builder builder = enter(Builder(), function.params);
+  return with_body(function, pack_in(function.body, builder, Constants(function.body)));
 }
 
 }  // namespace ferrule::transforms

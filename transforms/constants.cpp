@@ -3,25 +3,26 @@
 #include <algorithm>
 
 #include "ir/ops/ops.h"
+#include "transforms/blocks.h"
 
 namespace ferrule::transforms {
 
 using namespace ir;
 
 Constants::Constants(const Block& block) {
-  for (const Binding& binding : block.bindings) {
+  for_each_binding(block, [&](const Binding& binding) {
+    if (!binding.value->is_tensor_call()) return;
     const auto* call = binding.value->as<Call>();
-    if (call == nullptr) continue;
     bool closed = std::ranges::all_of(call->args, [&](const Expr& arg) { return contains(arg); });
     for_each_dim(call->attributes, [&](const Dim& dim) { closed = closed && dim.constant(); });
-    if (!closed) continue;
+    if (!closed) return;
 
     const int64_t count = binding.value->tensor().element_count().offset();
     int64_t substance =
         call->op == &ops::kPack || call->op->fusion == Fusion::kContraction ? count : 0;
     for (const Expr& arg : call->args) substance += std::min(substance_of(arg), count - substance);
     substance_.emplace(binding.vars[0], substance);
-  }
+  });
 }
 
 bool Constants::is_worth_storing(const Expr& atom) const {

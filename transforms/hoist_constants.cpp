@@ -1,5 +1,6 @@
 #include <set>
 
+#include "ir/ops/ops.h"
 #include "transforms/blocks.h"
 #include "transforms/constants.h"
 #include "transforms/passes.h"
@@ -17,20 +18,19 @@ class Hoister {
 
   Function hoist_from(const Function& function) {
     const Constants constants(function.body);
-    const auto as_weights = [&](std::vector<Expr> atoms) {
-      for (Expr& atom : atoms) {
-        if (atom->as<Var>() != nullptr && constants.is_worth_storing(atom)) atom = weight_for(atom);
-      }
-      return atoms;
-    };
-    Block body;
-    for (Binding binding : function.body.bindings) {
-      const auto* call = binding.value->as<Call>();
-      if (call != nullptr && constants.contains(binding.vars[0])) derivation_.push_back(binding);
-      if (call != nullptr) binding.value = with_operands(binding.value, as_weights(call->args));
-      body.bindings.push_back(std::move(binding));
-    }
-    body.results = as_weights(function.body.results);
+    for_each_binding(function.body, [&](const Binding& binding) {
+      if (binding.vars.empty() || !constants.contains(binding.vars[0])) return;
+      derivation_.push_back(binding);
+      // A weight that several blocks multiply by is packed once.
+      const Call* pack = binding.value->call_of(ops::kPack);
+      if (pack != nullptr)
+        same_.set(binding.vars[0], packed_.emplace(pack->args[0], binding.vars[0]).first->second);
+    });
+    Block body = map_atoms(function.body, [&](const Expr& atom) {
+      return atom->as<Var>() != nullptr && constants.is_worth_storing(atom)
+                 ? weight_for(same_(atom))
+                 : atom;
+    });
     return with_body(function, without_dead_code(std::move(body)));
   }
 
@@ -59,6 +59,8 @@ class Hoister {
   }
 
   std::vector<Binding> derivation_;
+  std::unordered_map<Expr, Expr> packed_;
+  Substitution same_;
   std::unordered_map<Expr, Expr> weights_;
   std::unordered_map<Expr, Expr> sources_;  // The other way round.
   std::set<std::string> names_;
@@ -72,7 +74,7 @@ Module hoist_constants(const Module& module) {
     throw ProgramError("the name @{} is reserved", kWeightsFunction);
   }
   Hoister hoister(module);
-  Module result{{}, module.metadata};
+  Module result = with_functions(module, {});
   for (const Function& function : module.functions) {
     result.functions.push_back(hoister.hoist_from(function));
   }

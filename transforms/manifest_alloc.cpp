@@ -2,38 +2,44 @@
 
 #include "ir/builder.h"
 #include "ir/ops/ops.h"
-#include "transforms/blocks.h"
 #include "transforms/passes.h"
+#include "transforms/segments.h"
 
 namespace ferrule::transforms {
+namespace {
 
 using namespace ir;
 
 // A kernel's variables keep their identity and become views, so nothing that reads them changes.
-Function manifest_alloc(const Function& function) {
-  Builder builder;
+std::vector<Binding> allocate(const Segment& segment) {
+  Builder builder(segment.facts);
   std::map<Shape, Expr> shapes;
-  for (const Binding& binding : function.body.bindings) {
+  for (const Binding& binding : segment.bindings) {
     const auto* kernel = binding.value->as<Kernel>();
     if (kernel == nullptr) {
-      if (const Call* shape = binding.value->call_of(ops::kShape)) {
-        shapes.emplace(std::get<Shape>(shape->attributes.at("dims")), binding.vars[0]);
+      if (binding.value->call_of(ops::kShape) != nullptr) {
+        shapes.emplace(segment.facts.simplify(*binding.value->type.sizes()), binding.vars[0]);
       }
       builder.append(binding);
       continue;
     }
     for (const Expr& var : binding.vars) {
-      const TensorType type = simplify(var->type, builder.facts()).tensor();
+      const TensorType type = simplify(var->type, segment.facts).tensor();
       const Expr storage = builder.bind(
           builder.call(ops::kAllocStorage, {}, {{"bytes", type.byte_count()}}), "storage");
+      const Expr& shape = shapes.at(segment.facts.simplify(type.shape));
       builder.append({{var},
-                      builder.call(ops::kView, {storage, shapes.at(type.shape)},
+                      builder.call(ops::kView, {storage, shape},
                                    {{"offset", Dim(0)}, {"dtype", type.dtype}})});
     }
     builder.append(
         {{}, make_kernel({kernel->space, kernel->body, binding.vars}, binding.value->span)});
   }
-  return with_body(function, builder.finish(function.body.results));
+  return builder.finish({}).bindings;
 }
+
+}  // namespace
+
+Function manifest_alloc(const Function& function) { return rewrite_segments(function, allocate); }
 
 }  // namespace ferrule::transforms

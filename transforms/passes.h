@@ -8,8 +8,8 @@ namespace ferrule::transforms {
 /// Binds every nested call to a variable.
 ir::Function to_anf(const ir::Function& function);
 
-/// Moves checks to the top, types every call again under all of them, applies the rules of
-/// rewrite_rules.cpp, and removes repeated and unused calls, even gathers that might fail.
+/// Moves checks to the top of their segments, types every call again under all of them, applies the
+/// rules of rewrite_rules.cpp, and removes repeated and unused calls, even gathers that might fail.
 ir::Function simplify(const ir::Function& function);
 
 /// Makes each product with a constant matrix read that matrix as packed panels.
@@ -17,6 +17,18 @@ ir::Function choose_layouts(const ir::Function& function);
 
 /// Moves what follows from weights alone into `@derive_weights`. Its results become new weights.
 ir::Module hoist_constants(const ir::Module& module);
+
+/// Moves what is the same on every trip out of a loop.
+ir::Function hoist_invariants(const ir::Function& function);
+
+/// Makes local functions the module's own, and passes them what they captured.
+ir::Module lift_lambdas(const ir::Module& module);
+
+/// Makes a loop's or a state's tensor that is extended by `concat` grow without being copied.
+ir::Module grow_in_place(const ir::Module& module);
+
+/// Repeats each slice, transpose or broadcast in the segments that read it.
+ir::Function sink_addressing(const ir::Function& function);
 
 /// Gathers tensor ops into kernels.
 ir::Function fuse(const ir::Function& function);
@@ -27,7 +39,7 @@ ir::Function insert_shape_functions(const ir::Function& function);
 /// Gives each kernel result storage of its own, and makes the kernel write into it.
 ir::Function manifest_alloc(const ir::Function& function);
 
-/// Moves all storage but that of results into one arena, where dead tensors make room for new ones.
+/// Moves tensors that die within their segment into the arena, and lets kernels work in place.
 ir::Function plan_memory(const ir::Function& function);
 
 }  // namespace ferrule::transforms

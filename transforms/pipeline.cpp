@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "transforms/blocks.h"
 #include "transforms/passes.h"
 
 namespace ferrule::transforms {
@@ -11,7 +12,7 @@ using ir::Form;
 
 template <ir::Function (*kPass)(const ir::Function&)>
 ir::Module each_function(const ir::Module& module) {
-  ir::Module result{{}, module.metadata};
+  ir::Module result = with_functions(module, {});
   for (const ir::Function& function : module.functions) result.functions.push_back(kPass(function));
   return result;
 }
@@ -20,9 +21,13 @@ constexpr auto kPipeline = std::to_array<Pass>({
     {"to-anf", each_function<to_anf>, Form::kAnf},
     {"simplify", each_function<simplify>, Form::kAnf},
     {"choose-layouts", each_function<choose_layouts>, Form::kAnf},
-    {"hoist-constants", hoist_constants, Form::kAnf},  // Takes the packing along.
+    {"hoist-constants", hoist_constants, Form::kAnf},                   // Takes the packing along.
+    {"hoist-invariants", each_function<hoist_invariants>, Form::kAnf},  // While loops can see out.
+    {"lift-lambdas", lift_lambdas, Form::kLifted},
+    {"grow-in-place", grow_in_place, Form::kLifted},
+    {"sink-addressing", each_function<sink_addressing>, Form::kLifted},  // Or growth would copy.
     {"fuse", each_function<fuse>, Form::kFused},
-    {"insert-shape-functions", each_function<insert_shape_functions>, Form::kShaped},
+    {"insert-shape-functions", each_function<insert_shape_functions>, Form::kFused},
     {"manifest-alloc", each_function<manifest_alloc>, Form::kAllocated},
     {"plan-memory", each_function<plan_memory>, Form::kAllocated},
 });
@@ -31,10 +36,10 @@ constexpr auto kPipeline = std::to_array<Pass>({
 
 std::span<const Pass> pipeline() { return kPipeline; }
 
-ir::Module lower(ir::Module module, std::string_view last) {
+ir::Module lower(ir::Module module, std::string_view last, std::string_view skipped) {
   ir::verify(module, Form::kSource);
   for (const Pass& pass : kPipeline) {
-    module = pass.run(module);
+    if (pass.name != skipped) module = pass.run(module);
     try {
       ir::verify(module, pass.leaves);
     } catch (const ir::ProgramError& error) {

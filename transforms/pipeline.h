@@ -17,7 +17,7 @@ struct Pass {
 std::span<const Pass> pipeline();
 
 /// Takes a module in source form through the pipeline, up to and including the pass named `last` if
-/// there is one, and verifies it after each.
-ir::Module lower(ir::Module module, std::string_view last = {});
+/// there is one, and verifies it after each. A pass that only optimises may be `skipped`.
+ir::Module lower(ir::Module module, std::string_view last = {}, std::string_view skipped = {});
 
 }  // namespace ferrule::transforms

@@ -1,165 +1,103 @@
-// Symbolic sizes cannot be compared, but most are multiples of one another: every activation of a
-// transformer is some number of bytes times `batch*seq`. So storage is sorted into regions by that
-// unit, and each region is packed first-fit as if the unit were 1. Regions that are never in use
-// together share a slot as large as the largest, and the slots lie end to end.
-#include <map>
-#include <numeric>
+// No other code runs in the middle of a segment, so every segment of a program can use the same
+// arena, for all the tensors that die within it. The rest are counted references, which the
+// bytecode drops at their last use. In either kind of memory a kernel writes over an operand that
+// dies with it.
+#include <algorithm>
+#include <unordered_set>
 
-#include "ir/builder.h"
 #include "ir/ops/ops.h"
+#include "transforms/arena.h"
 #include "transforms/blocks.h"
+#include "transforms/in_place.h"
 #include "transforms/passes.h"
+#include "transforms/segments.h"
 
 namespace ferrule::transforms {
 namespace {
 
 using namespace ir;
 
-constexpr int64_t kCacheLine = 64;
-constexpr size_t kMaxSlotComplexity = 64;
-
-// One alloc_storage, of `units` times its region's unit bytes.
-struct Piece {
-  Expr storage;
-  int64_t units;
-  size_t last_use = 0;  // Positions in the block.
-  size_t first_use = 0;
-};
-
-struct Region {
-  Dim bytes = 0;
-  size_t last_use = 0;
-  std::vector<std::pair<Expr, Dim>> offsets = {};
-};
-using Slot = Region;
-
 class Planner {
  public:
-  explicit Planner(const Function& function) : facts_(function.facts()) {
-    std::map<size_t, Region> regions;  // By first use.
-    for (const auto& [unit, pieces] : find_pieces(function.body)) {
-      regions.emplace(pieces.front().first_use, pack(unit, pieces));
+  explicit Planner(const Segment& segment) : segment_(segment) {
+    for (size_t i = 0; i < segment.bindings.size(); ++i) {
+      const Binding& binding = segment.bindings[i];
+      for_each_atom(binding.value, [&](const Expr& atom) { last_use_[atom] = i; });
+      if (const Call* view = binding.value->call_of(ops::kView))
+        storage_of_.emplace(binding.vars[0], view->args[0]);
     }
-    std::vector<Slot> slots;
-    for (const auto& [first_use, region] : regions) add_to_slot(region, first_use, slots);
-    for (const Slot& slot : slots) {
-      for (const auto& [storage, offset] : slot.offsets)
-        offsets_.emplace(storage, arena_bytes_ + offset);
-      arena_bytes_ = arena_bytes_ + slot.bytes;
+    for (size_t i = 0; i < segment.bindings.size(); ++i) {
+      if (const auto* kernel = segment.bindings[i].value->as<Kernel>()) place_results(*kernel, i);
     }
   }
 
-  const Dim& arena_bytes() const { return arena_bytes_; }
-
-  /// Null for storage that stays on its own.
-  const Dim* offset_of(const Expr& storage) const {
-    const auto found = offsets_.find(storage);
-    return found == offsets_.end() ? nullptr : &found->second;
+  std::vector<Binding> rewrite() const {
+    const ArenaLayout layout = lay_out_arena(leases_, segment_.facts);
+    Builder builder(segment_.facts);
+    Expr arena;
+    for (const Binding& binding : segment_.bindings) {
+      const Call* view = binding.value->call_of(ops::kView);
+      const Expr var = binding.vars.empty() ? nullptr : binding.vars[0];
+      if (view != nullptr && lease_of_.contains(view->args[0])) {
+        Attributes attributes = view->attributes;
+        attributes["offset"] = layout.offsets[lease_of_.at(view->args[0])];
+        builder.append(
+            {binding.vars, builder.call(ops::kView, {arena, view->args[1]}, attributes)});
+      } else if (donor_of_.contains(var)) {
+        builder.append({binding.vars, builder.call(ops::kReuseStorage, {donor_of_.at(var)},
+                                                   binding.value->as<Call>()->attributes)});
+      } else if (!lease_of_.contains(var)) {
+        builder.append(binding);
+      } else if (arena == nullptr) {
+        arena =
+            builder.bind(builder.call(ops::kAllocArena, {}, {{"bytes", layout.bytes}}), "arena");
+      }
+    }
+    return builder.finish({}).bindings;
   }
 
  private:
-  // Writes `bytes` as a number times a unit.
-  static std::pair<int64_t, Dim> factor(const Dim& bytes) {
-    if (bytes.constant()) return {(bytes.offset() + kCacheLine - 1) / kCacheLine * kCacheLine, 1};
-    int64_t common = bytes.offset();
-    for (const Term& term : bytes.terms()) common = std::gcd(common, term.coefficient);
-    Dim unit = bytes.offset() / common;
-    for (const Term& term : bytes.terms()) {
-      unit = unit + Dim(Term{term.coefficient / common, term.factors});
-    }
-    return {common, unit};
+  bool is_in_arena(const Expr& var) const {
+    return storage_of_.contains(var) && !segment_.outlives(var);
   }
 
-  static std::map<Dim, std::vector<Piece>> find_pieces(const Block& block) {
-    std::unordered_map<Expr, Expr> storage_of;
-    std::unordered_map<Expr, size_t> last_use;
-    for (size_t i = 0; i < block.bindings.size(); ++i) {
-      const Binding& binding = block.bindings[i];
-      if (const Call* view = binding.value->call_of(ops::kView)) {
-        storage_of.emplace(binding.vars[0], view->args[0]);
-      }
-      for_each_atom(binding.value, [&](const Expr& atom) {
-        if (auto found = storage_of.find(atom); found != storage_of.end())
-          last_use[found->second] = i;
+  void place_results(const Kernel& kernel, size_t position) {
+    const auto candidates = overwritable_operands(kernel, segment_.facts);
+    std::unordered_set<Expr> given_away;
+    for (size_t i = 0; i < kernel.destinations.size(); ++i) {
+      const Expr& result = kernel.destinations[i];
+      const Expr& storage = storage_of_.at(result);
+      const auto donor = std::ranges::find_if(candidates[i], [&](const Expr& var) {
+        return last_use_.at(var) == position && !segment_.outlives(var) &&
+               is_in_arena(var) == is_in_arena(result) && given_away.insert(var).second;
       });
-    }
-    for (const Expr& result : block.results) last_use.erase(storage_of.at(result));
-
-    std::map<Dim, std::vector<Piece>> regions;
-    for (size_t i = 0; i < block.bindings.size(); ++i) {
-      const Binding& binding = block.bindings[i];
-      const Call* alloc = binding.value->call_of(ops::kAllocStorage);
-      if (alloc == nullptr || !last_use.contains(binding.vars[0])) continue;
-      const auto [units, unit] = factor(std::get<Dim>(alloc->attributes.at("bytes")));
-      regions[unit].push_back({binding.vars[0], units, last_use.at(binding.vars[0]), i});
-    }
-    return regions;
-  }
-
-  void add_to_slot(const Region& region, size_t first_use, std::vector<Slot>& slots) const {
-    for (Slot& slot : slots) {
-      if (slot.last_use >= first_use) continue;
-      const Dim bytes = facts_.max(slot.bytes, region.bytes);
-      if (bytes.complexity() > kMaxSlotComplexity) continue;
-      slot.bytes = bytes;
-      slot.last_use = region.last_use;
-      slot.offsets.insert(slot.offsets.end(), region.offsets.begin(), region.offsets.end());
-      return;
-    }
-    slots.push_back(region);
-  }
-
-  Region pack(const Dim& unit, const std::vector<Piece>& pieces) const {
-    Region region;
-    // The unit is padded just enough that every piece begins on a cache line.
-    int64_t alignment = kCacheLine;
-    for (const Piece& piece : pieces) alignment = std::gcd(alignment, piece.units);
-    const Dim padded = facts_.ceil_div(unit, kCacheLine / alignment) * (kCacheLine / alignment);
-
-    std::multimap<int64_t, const Piece*> live;  // By offset.
-    int64_t peak = 0;
-    for (const Piece& piece : pieces) {
-      std::erase_if(live,
-                    [&](const auto& other) { return other.second->last_use < piece.first_use; });
-      int64_t offset = 0;
-      for (const auto& [begin, other] : live) {
-        if (begin - offset >= piece.units) break;
-        offset = std::max(offset, begin + other->units);
+      if (!is_in_arena(result)) {
+        if (donor != candidates[i].end()) donor_of_.emplace(storage, *donor);
+      } else if (donor != candidates[i].end()) {
+        const size_t lease = lease_of_[storage] = lease_of_.at(storage_of_.at(*donor));
+        leases_[lease].last = last_use_.at(result);
+      } else {
+        lease_of_.emplace(storage, leases_.size());
+        leases_.push_back({segment_.facts.simplify(result->tensor().byte_count()), position,
+                           last_use_.at(result)});
       }
-      live.emplace(offset, &piece);
-      region.offsets.emplace_back(piece.storage, offset * padded);
-      region.last_use = std::max(region.last_use, piece.last_use);
-      peak = std::max(peak, (Dim(offset) + piece.units).offset());  // Refuses an overflow.
     }
-    region.bytes = peak * padded;
-    return region;
   }
 
-  SizeFacts facts_;
-  Dim arena_bytes_ = 0;
-  std::unordered_map<Expr, Dim> offsets_;
+  const Segment& segment_;
+  std::unordered_map<Expr, size_t> last_use_;
+  std::unordered_map<Expr, Expr> storage_of_;
+  std::vector<Lease> leases_;
+  // By storage variable.
+  std::unordered_map<Expr, size_t> lease_of_;
+  std::unordered_map<Expr, Expr> donor_of_;
 };
 
 }  // namespace
 
 Function plan_memory(const Function& function) {
-  const Planner plan(function);
-  Builder builder;
-  Expr arena;
-  for (const Binding& binding : function.body.bindings) {
-    const Call* view = binding.value->call_of(ops::kView);
-    if (const Dim* offset = view != nullptr ? plan.offset_of(view->args[0]) : nullptr) {
-      Attributes attributes = view->attributes;
-      attributes["offset"] = *offset;
-      builder.append({binding.vars, builder.call(ops::kView, {arena, view->args[1]}, attributes)});
-    } else if (binding.vars.empty() || plan.offset_of(binding.vars[0]) == nullptr) {
-      builder.append(binding);
-    } else if (arena == nullptr) {
-      arena = builder.bind(builder.call(ops::kAllocArena, {}, {{"bytes", plan.arena_bytes()}}),
-                           "arena");
-    }
-  }
-  return with_body(function, builder.finish(function.body.results));
+  return rewrite_segments(function,
+                          [](const Segment& segment) { return Planner(segment).rewrite(); });
 }
 
 }  // namespace ferrule::transforms

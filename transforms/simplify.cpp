@@ -1,8 +1,12 @@
 // One forward walk: a call's operands are already as simple as they will get when it is reached.
+#include <algorithm>
+
+#include "ir/ops/ops.h"
 #include "ir/printer.h"
 #include "transforms/blocks.h"
 #include "transforms/passes.h"
 #include "transforms/rewrite_rules.h"
+#include "transforms/segments.h"
 
 namespace ferrule::transforms {
 namespace {
@@ -19,25 +23,72 @@ std::string identity_of(const Call& call) {
   return key;
 }
 
+// Simplifies one block.
 class Simplifier {
  public:
+  struct Shared {
+    Substitution substitution;
+    std::unordered_map<Expr, Expr> definitions;
+  };
+
+  Simplifier(Builder& builder, Shared& shared, const Simplifier* outer)
+      : builder_(builder), shared_(shared), outer_(outer) {}
+
   Block simplify(const Block& block) {
-    // Sizes are all known on entry, so a check can fail before any work is done, and every call can
-    // rely on every check.
-    for (const Binding& binding : block.bindings) {
-      const auto* check = binding.value->as<Check>();
-      if (check != nullptr) at(binding, [&] { builder_.require(check->condition); });
+    for (std::span rest(block.bindings); !rest.empty();) {
+      const auto length =
+          static_cast<size_t>(std::ranges::find_if(rest, ends_segment) - rest.begin());
+      simplify_segment(rest.first(length));
+      if (length == rest.size()) break;
+      keep(rest[length]);
+      rest = rest.subspan(length + 1);
     }
-    for (const Binding& binding : block.bindings) {
-      if (const auto* call = binding.value->as<Call>()) {
-        const Expr& var = binding.vars[0];
-        at(binding, [&] { substitution_.set(var, emit(*call, var->name())); });
-      }
-    }
-    return builder_.finish(substitution_(block.results));
+    return builder_.finish(shared_.substitution(block.results));
   }
 
  private:
+  // The checks go first, so one can fail before any work is done, and every call can rely on all.
+  void simplify_segment(std::span<const Binding> segment) {
+    for (const Binding& binding : segment) {
+      const auto* check = binding.value->as<Check>();
+      if (check != nullptr) at(binding, [&] { builder_.require(check->condition); });
+    }
+    for (const Binding& binding : segment) {
+      if (const auto* call = binding.value->as<Call>()) {
+        const Expr& var = binding.vars[0];
+        at(binding, [&] { shared_.substitution.set(var, emit(*call, var->name())); });
+      }
+    }
+  }
+
+  void keep(const Binding& binding) {
+    const bool branches = binding.value->as<Match>() != nullptr;
+    const Expr value = map_own_atoms(binding.value, [&](const Expr& old) {
+      // A condition that follows from sizes needs no kernel.
+      Expr atom = shared_.substitution(old);
+      const auto* tensor = atom->type.as<TensorType>();
+      if (!branches || tensor == nullptr || !tensor->values) return atom;
+      return emit({&ops::kShape, {}, {{"dims", *tensor->values}}},
+                  old->name().empty() ? "test" : old->name());
+    });
+    builder_.append(
+        {binding.vars, rebuild_regions(value, builder_, [&](const Block& body, Builder& inner) {
+           return simplify_region(body, inner);
+         })});
+  }
+
+  // A region that is found to fail for certain may never run, so it is left to fail when it does.
+  Block simplify_region(const Block& body, Builder& inner) {
+    try {
+      return Simplifier(inner, shared_, this).simplify(body);
+    } catch (const ProgramError&) {
+      for_each_binding(body, [&](const Binding& binding) {
+        for (const Expr& var : binding.vars) shared_.substitution.set(var, var);
+      });
+      return map_atoms(body, std::cref(shared_.substitution));
+    }
+  }
+
   void at(const Binding& binding, const std::function<void()>& build) {
     builder_.set_span(binding.value->span);
     try {
@@ -49,7 +100,7 @@ class Simplifier {
 
   // An atom that holds the value of `original`.
   Expr emit(const Call& original, const std::string& name) {
-    std::vector<Expr> args = substitution_(original.args);
+    std::vector<Expr> args = shared_.substitution(original.args);
     for (Expr& arg : args) {
       if (const auto* nested = arg->as<Call>()) arg = emit(*nested, std::string(nested->op->name));
     }
@@ -57,19 +108,26 @@ class Simplifier {
     for_each_dim(attributes, [&](Dim& dim) { dim = builder_.facts().simplify(dim); });
     const Expr call = builder_.call(*original.op, std::move(args), std::move(attributes));
 
-    if (const Expr simpler = rewrite(call)) {
+    if (const Expr simpler = call->is_tensor_call() ? rewrite(call) : nullptr) {
       return simpler->is_atom() ? simpler : emit(*simpler->as<Call>(), name);
     }
-    Expr& var = emitted_[identity_of(*call->as<Call>())];
-    if (var == nullptr) {
-      var = builder_.bind(call, name);
-      definitions_.emplace(var, call);
+    const std::string key = identity_of(*call->as<Call>());
+    // What is only addressing is not worth keeping alive for a region, or capturing.
+    const bool is_free = original.op->fusion == Fusion::kMovement || !call->is_tensor_call();
+    for (const Simplifier* scope = this; scope != nullptr;
+         scope = is_free ? nullptr : scope->outer_) {
+      if (const auto found = scope->emitted_.find(key); found != scope->emitted_.end())
+        return found->second;
     }
+    Expr var = builder_.bind(call, name);
+    emitted_.emplace(key, var);
+    shared_.definitions.emplace(var, call);
     return var;
   }
 
   Expr rewrite(const Expr& call) {
-    const Site site{call, OpArgs(*call->as<Call>(), builder_.facts()), builder_, definitions_};
+    const Site site{call, OpArgs(*call->as<Call>(), builder_.facts()), builder_,
+                    shared_.definitions};
     for (const Rule& rule : rewrite_rules()) {
       if (rule.op != nullptr && rule.op != &site.args.op()) continue;
       if (Expr simpler = rule.apply(site)) return simpler;
@@ -77,17 +135,20 @@ class Simplifier {
     return nullptr;
   }
 
-  Builder builder_;
-  Substitution substitution_;
+  Builder& builder_;
+  Shared& shared_;
+  const Simplifier* outer_;
   std::unordered_map<std::string, Expr> emitted_;
-  std::unordered_map<Expr, Expr> definitions_;
 };
 
 }  // namespace
 
 Function simplify(const Function& function) {
+  Builder builder = enter(Builder(), function.params);
+  Simplifier::Shared shared;
   const Block live = without_dead_code(function.body);
-  return with_body(function, without_dead_code(Simplifier().simplify(live)));
+  return with_body(function,
+                   without_dead_code(Simplifier(builder, shared, nullptr).simplify(live)));
 }
 
 }  // namespace ferrule::transforms

@@ -1,4 +1,3 @@
-#include "ir/op.h"
 #include "transforms/blocks.h"
 #include "transforms/passes.h"
 
@@ -11,29 +10,30 @@ class Flattener {
  public:
   Block flatten(const Block& block) {
     for (const Binding& binding : block.bindings) {
-      const bool is_call = binding.value->as<Call>() != nullptr;
-      const Expr value = is_call ? with_atoms(binding.value) : binding.value;
+      const Expr value = map_regions(with_atoms(binding.value), [](const Region& region) {
+        return Region{region.params, Flattener().flatten(region.body)};
+      });
       bindings_.push_back({binding.vars, value});
     }
-    std::vector<Expr> results = atoms(block.results);
+    std::vector<Expr> results = block.results;
+    for (Expr& result : results) result = atom_for(result);
     return {std::move(bindings_), std::move(results)};
   }
 
  private:
-  Expr with_atoms(const Expr& call) { return with_operands(call, atoms(call->as<Call>()->args)); }
+  Expr with_atoms(const Expr& value) {
+    return map_own_atoms(value, [&](const Expr& operand) { return atom_for(operand); });
+  }
 
-  std::vector<Expr> atoms(std::vector<Expr> exprs) {
-    for (Expr& expr : exprs) {
-      if (expr->is_atom()) continue;
-      Expr& var = vars_[expr.get()];
-      if (var == nullptr) {
-        const Expr value = with_atoms(expr);
-        var = make_var(std::string(value->as<Call>()->op->name), value->type);
-        bindings_.push_back({{var}, value});
-      }
-      expr = var;
+  Expr atom_for(const Expr& expr) {
+    if (expr->is_atom()) return expr;
+    Expr& var = vars_[expr.get()];
+    if (var == nullptr) {
+      const Expr value = with_atoms(expr);
+      var = make_var(std::string(value->as<Call>()->op->name), value->type);
+      bindings_.push_back({{var}, value});
     }
-    return exprs;
+    return var;
   }
 
   std::vector<Binding> bindings_;

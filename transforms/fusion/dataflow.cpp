@@ -2,25 +2,15 @@
 
 #include <set>
 
-#include "ir/builder.h"
-
 namespace ferrule::transforms::fusion {
 
 using namespace ir;
 
-Dataflow::Dataflow(const Function& function) : facts_(function.facts()) {
-  for (const Binding& binding : function.body.bindings) {
-    if (binding.value->as<Call>() != nullptr) add(binding.vars[0], binding.value);
-  }
-  for (Expr result : function.body.results) {
-    const Value* value = find(result);
-    if (value == nullptr || value->is_result) {
-      const Expr copy = Builder(facts_).reshape(result, result->tensor().shape);
-      result = make_var("copy", copy->type);
-      add(result, copy);
-    }
-    graph_[ids_.at(result)].is_result = true;
-    results_.push_back(result);
+Dataflow::Dataflow(const Segment& segment) : facts_(segment.facts) {
+  for (const Binding& binding : segment.bindings) {
+    if (!binding.value->is_tensor_call()) continue;
+    const ValueId id = add(binding.vars[0], binding.value);
+    graph_[id].is_result = segment.outlives(binding.vars[0]);
   }
 }
 

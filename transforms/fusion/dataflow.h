@@ -8,6 +8,7 @@
 
 #include "ir/expr.h"
 #include "ir/op.h"
+#include "transforms/segments.h"
 
 namespace ferrule::transforms::fusion {
 
@@ -15,12 +16,12 @@ namespace ferrule::transforms::fusion {
 using ValueId = size_t;
 using GroupId = size_t;
 
-/// One call of the function, and what fusion has decided about it so far.
+/// One call of the segment, and what fusion has decided about it so far.
 struct Value {
   ir::Expr var;
   ir::Expr call;
-  ir::Shape shape;  ///< Simplified.
-  bool is_result = false;
+  ir::Shape shape;         ///< Simplified.
+  bool is_result = false;  ///< Whether it outlives the segment.
 
   /// The group that computes it. A value with none is loose: it is computed wherever it is read.
   std::optional<GroupId> group = {};
@@ -35,20 +36,18 @@ struct Value {
   ir::Fusion fusion() const { return op().op->fusion; }
 };
 
-/// The calls of a block, with an edge from each to its users.
+/// The tensor calls of a segment, with an edge from each to its users.
 class Dataflow {
  public:
-  /// A result that no call of its own computes, such as a parameter, is given a copy.
-  explicit Dataflow(const ir::Function& function);
+  explicit Dataflow(const Segment& segment);
 
   const ir::SizeFacts& facts() const { return facts_; }
-  const std::vector<ir::Expr>& results() const { return results_; }
 
   size_t size() const { return boost::num_vertices(graph_); }
   Value& operator[](ValueId id) { return graph_[id]; }
   const Value& operator[](ValueId id) const { return graph_[id]; }
 
-  /// Null for a parameter or a constant.
+  /// Null for a constant, or a variable from before the segment.
   const Value* find(const ir::Expr& atom) const;
 
   /// Each only once.
@@ -62,10 +61,9 @@ class Dataflow {
  private:
   ValueId add(const ir::Expr& var, const ir::Expr& call);
 
-  ir::SizeFacts facts_;
+  const ir::SizeFacts& facts_;
   boost::adjacency_list<boost::setS, boost::vecS, boost::bidirectionalS, Value> graph_;
   std::unordered_map<ir::Expr, ValueId> ids_;
-  std::vector<ir::Expr> results_;
 };
 
 }  // namespace ferrule::transforms::fusion

@@ -15,7 +15,6 @@
 #include <set>
 
 #include "ir/ops/ops.h"
-#include "transforms/blocks.h"
 #include "transforms/fusion/placement.h"
 #include "transforms/passes.h"
 
@@ -50,11 +49,11 @@ bool unify(std::vector<Axis>& space, const Group& other) {
 
 class Fuser {
  public:
-  explicit Fuser(const Function& function) : flow_(function) {
+  explicit Fuser(const Segment& segment) : flow_(segment) {
     for (ValueId id = 0; id < flow_.size(); ++id) decide(id);
   }
 
-  Block finish(std::vector<Binding> bindings) const {
+  void append_kernels(std::vector<Binding>& bindings) const {
     const std::vector<GroupId> order = groups_.in_order();
     std::set<ValueId> shared;
     for (const GroupId group : order) {
@@ -62,8 +61,10 @@ class Fuser {
         if (flow_[id].group && flow_[id].group != group) shared.insert(id);
       }
     }
-    for (const GroupId group : order) bindings.push_back(kernel_of(groups_[group], shared));
-    return {std::move(bindings), flow_.results()};
+    for (const GroupId group : order) {
+      Binding kernel = kernel_of(groups_[group], shared);
+      if (!kernel.vars.empty()) bindings.push_back(std::move(kernel));
+    }
   }
 
  private:
@@ -184,10 +185,14 @@ class Fuser {
 }  // namespace fusion
 
 ir::Function fuse(const ir::Function& function) {
-  std::vector<ir::Binding> checks;
-  std::ranges::copy_if(function.body.bindings, std::back_inserter(checks),
-                       [](const ir::Binding& binding) { return binding.vars.empty(); });
-  return with_body(function, fusion::Fuser(function).finish(std::move(checks)));
+  return rewrite_segments(function, [](const Segment& segment) {
+    std::vector<ir::Binding> bindings;
+    std::ranges::copy_if(
+        segment.bindings, std::back_inserter(bindings),
+        [](const ir::Binding& binding) { return !binding.value->is_tensor_call(); });
+    fusion::Fuser(segment).append_kernels(bindings);
+    return bindings;
+  });
 }
 
 }  // namespace ferrule::transforms
