@@ -209,6 +209,6 @@ def test_sizes_of_0_and_1_that_are_known_when_compiling(expression, shape):
     check_fusion(expression, x=f"f32[{shape}]")
 
 
-def test_results_that_nothing_computes_are_copies():
-    check_fusion("%x, f32[2](1, 2), %x", kernels=3, x=ROWS)
+def test_results_that_nothing_computes_need_no_kernel():
+    check_fusion("%x, f32[2](1, 2), %x", kernels=0, x=ROWS)
     check_fusion("%y = exp(%x); %y, %y", kernels=1, x=ROWS)

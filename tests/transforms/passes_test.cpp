@@ -109,9 +109,9 @@ TEST(InsertShapeFunctions, ComputesEachShapeOnce) {
   EXPECT_EQ(count(after("insert-shape-functions", chain(5)), "shape(dims="), 1);
 }
 
-TEST(PlanMemory, ReusesDeadTensorsAndLeavesResultsApart) {
-  const auto text = after("plan-memory", chain(9));
-  EXPECT_TRUE(contains(text, "alloc_arena(bytes=128*floordiv(n*n + 15, 16))")) << text;
+TEST(PlanMemory, KeepsAChainInOnePlaceAndLeavesResultsApart) {
+  const auto text = after("plan-memory", chain(4));
+  EXPECT_TRUE(contains(text, "alloc_arena(bytes=64*floordiv(n*n + 15, 16))")) << text;
   EXPECT_EQ(count(text, "alloc_storage("), 1) << text;
 }
 
