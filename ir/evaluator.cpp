@@ -1,194 +1,346 @@
+// A machine whose stack is a vector of calls in progress. Each call holds the blocks that it is
+// inside. A block or a call in tail position takes the place of the one that it would return to.
 #include "ir/evaluator.h"
 
-#include <array>
+#include <algorithm>
 #include <unordered_map>
+#include <unordered_set>
 
-#include "ir/builder.h"
-#include "ir/indexing.h"
-#include "ir/op.h"
+#include "ir/call_evaluator.h"
+#include "ir/ops/ops.h"
 
 namespace ferrule::ir {
 namespace {
 
-using Kind = FormulaNode::Kind;
+struct Record;
+using Sizes = std::vector<int64_t>;
+using Value = std::variant<Tensor, Sizes, std::shared_ptr<Record>>;
+using Values = std::vector<Value>;
+using Symbols = std::unordered_map<std::string, int64_t>;
 
-// Steps the indices of `loops` through every point, the last one fastest.
-void for_each_point(std::span<const Loop> loops, std::vector<int64_t>& indices,
-                    const std::function<void()>& visit) {
-  if (loops.empty()) return visit();
-  const int id = loops.front().index.atom()->id;
-  for (int64_t i = 0; i < loops.front().extent.offset(); ++i) {
-    indices[id] = i;
-    for_each_point(loops.subspan(1), indices, visit);
-  }
-}
+// A tuple, a value of a data type or a closure.
+struct Record {
+  Values fields;
+  size_t tag = 0;
 
-// Computes one call, all of whose sizes are numbers.
-class Interpreter final : public Element {
- public:
-  Interpreter(SizeFacts& facts, Span span, std::span<const Tensor> operands)
-      : Element(facts, std::move(span)), scope_(facts), operands_(operands) {}
+  // A closure of a function of the module, whose first arguments are the fields.
+  const Function* function = nullptr;
 
-  Formula read(size_t operand, const Index& index) override {
-    const Tensor& tensor = operands_[operand];
-    return formula::load(tensor.dtype(), static_cast<int>(operand),
-                         flatten(index, Shape(tensor.shape().begin(), tensor.shape().end())));
-  }
+  // A local function. The fields are the values of the `captured` variables.
+  const Binding* definition = nullptr;
+  std::vector<const Node*> captured;
+  Symbols symbols;
 
-  Tensor run(const Node& call) {
-    const TensorType& type = call.tensor();
-    std::vector<Scalar> elements;
-    if (type.element_count() != 0) {
-      std::vector<Loop> loops;
-      Index index;
-      for (const Dim& size : type.shape) {
-        index.push_back(scope_.new_index(size));
-        loops.push_back({index.back(), size});
-      }
-      const Formula element = element_of(call, index, *this);
-      indices_.resize(scope_.new_index(0).atom()->id);
-      for_each_point(loops, indices_, [&] { elements.push_back(value_of(*element)); });
+  explicit Record(Values values) : fields(std::move(values)) {}
+  Record(const Record&) = delete;
+  Record& operator=(const Record&) = delete;
+
+  // Adopts the fields of each record that dies with this one, so that no destructor recurses.
+  ~Record() {
+    while (!fields.empty()) {
+      const Value last = std::move(fields.back());
+      fields.pop_back();
+      const auto* record = std::get_if<std::shared_ptr<Record>>(&last);
+      if (record == nullptr || record->use_count() != 1) continue;
+      std::ranges::move((*record)->fields, std::back_inserter(fields));
+      (*record)->fields.clear();
     }
-    return {type.dtype, static_shape(type.shape), elements};
   }
-
- private:
-  int64_t value_of(const Dim& dim) const {
-    return evaluate(dim, [&](const Atom& index) { return indices_[index.id]; });
-  }
-
-  Scalar value_of(const FormulaNode& node) {
-    switch (node.kind) {
-      case Kind::kLiteral: return node.literal;
-      case Kind::kSize: return {DType::kI64, value_of(node.dim)};
-      case Kind::kLoad: return operands_[node.buffer].at(value_of(node.dim));
-      case Kind::kChoose: return value_of(*node.args[value_of(node.dim) < 0 ? 0 : 1]);
-      case Kind::kApply: {
-        std::array<Scalar, 3> args;
-        for (size_t i = 0; i < node.args.size(); ++i) args[i] = value_of(*node.args[i]);
-        return apply(node.op, node.dtype, std::span(args).first(node.args.size()));
-      }
-      case Kind::kLookup: return look_up(node);
-      case Kind::kReduce: return accumulate(node);
-    }
-    __builtin_unreachable();
-  }
-
-  Scalar look_up(const FormulaNode& node) {
-    const auto position = value_of(*node.args[0]).as<int64_t>();
-    const int64_t extent = node.loops[0].extent.offset();
-    if (position < -extent || position >= extent) {
-      throw ProgramError("index {} is out of range for an axis of size {}", position, extent)
-          .at(node.span.text());
-    }
-    indices_[node.loops[0].index.atom()->id] = position < 0 ? position + extent : position;
-    return value_of(*node.args[1]);
-  }
-
-  // Floats accumulate in f64, so that the reference is nearer the truth than any kernel's order.
-  Scalar accumulate(const FormulaNode& node) {
-    const DType wide = is_float(node.dtype) ? DType::kF64 : node.dtype;
-    Scalar total = identity(node.op, wide);
-    for_each_point(node.loops, indices_, [&] {
-      total = apply(node.op, wide, std::array{total, value_of(*node.args[0])});
-    });
-    return apply(ScalarOp::kCast, node.dtype, std::array{total});
-  }
-
-  SizeFacts& scope_;
-  std::span<const Tensor> operands_;
-  std::vector<int64_t> indices_;
 };
 
-class Evaluator {
+const Record& as_record(const Value& value) { return *std::get<std::shared_ptr<Record>>(value); }
+
+const Sizes& sizes_of(const Value& value) {
+  const auto* tensor = std::get_if<Tensor>(&value);
+  return tensor != nullptr ? tensor->shape() : std::get<Sizes>(value);
+}
+
+Sizes elements_of(const Tensor& tensor) {
+  Sizes elements;
+  for (int64_t i = 0; i < tensor.size(); ++i) elements.push_back(tensor.at(i).as<int64_t>());
+  return elements;
+}
+
+size_t chosen_arm(const Value& subject) {
+  if (const auto* flag = std::get_if<Tensor>(&subject)) return flag->at(0).as<bool>() ? 1 : 0;
+  if (const auto* shape = std::get_if<Sizes>(&subject)) return shape->front() != 0 ? 1 : 0;
+  return as_record(subject).tag;
+}
+
+// The variables and symbols of one call.
+class Environment {
  public:
-  void bind_parameter(const Expr& param, const Tensor& input) {
-    const TensorType& type = param->tensor();
-    bool matches = input.dtype() == type.dtype && input.shape().size() == type.rank();
-    for (size_t axis = 0; matches && axis < type.rank(); ++axis) {
-      const Dim& size = type.shape[axis];
-      if (size.is(AtomKind::kSymbol)) symbols_.emplace(size.atom()->name, input.shape()[axis]);
-      matches = number(size) == input.shape()[axis];
-    }
-    if (!matches) {
-      throw ProgramError("input '{}': expected {}, got {}", param->name(), type.str(),
-                         input.type().str());
-    }
-    values_.insert_or_assign(param.get(), input);
-  }
+  explicit Environment(const Module* module, Symbols symbols = {})
+      : module_(module), symbols_(std::move(symbols)) {}
 
-  std::vector<Tensor> run(const Block& block) {
-    for (const Binding& binding : block.bindings) {
-      const std::vector<Tensor> fields = fields_of(binding.value);
-      for (size_t i = 0; i < fields.size(); ++i) {
-        values_.insert_or_assign(binding.vars[i].get(), fields[i]);
+  void set(const Node* var, Value value) { values_.insert_or_assign(var, std::move(value)); }
+
+  // Also gives a number to each new symbol that is a whole size of a variable.
+  void bind(const std::vector<Expr>& vars, Values values) {
+    for (size_t i = 0; i < vars.size(); ++i) {
+      const Shape* sizes = vars[i]->type.sizes();
+      for (size_t axis = 0; sizes != nullptr && axis < sizes->size(); ++axis) {
+        const Dim& size = (*sizes)[axis];
+        if (size.is(AtomKind::kSymbol))
+          symbols_.emplace(size.atom()->name, sizes_of(values[i])[axis]);
       }
+      set(vars[i].get(), std::move(values[i]));
     }
-    std::vector<Tensor> results;
-    for (const Expr& result : block.results) results.push_back(value_of(result));
-    return results;
   }
 
-  Tensor value_of(const Expr& expr) {
+  int64_t number(const Dim& dim) const {
+    return evaluate(dim, [&](const Atom& symbol) { return symbols_.at(symbol.name); });
+  }
+
+  Value value_of(const Expr& expr) const {
     if (expr->as<Var>() != nullptr) return values_.at(expr.get());
     if (const auto* constant = expr->as<Constant>()) {
       if (!constant->data) throw ProgramError("weight '{}' has no data", constant->name);
       return *constant->data;
     }
-    const Call& call = std::get<Call>(expr->form);
-    if (call.op->dialect != Dialect::kTensor) {
-      throw ProgramError("the evaluator runs only tensor ops, not {}", call.op->name);
-    }
+    if (expr->as<Global>() != nullptr) return closure(*expr, {});
+    return results_of(*expr).front();
+  }
 
-    // Type the call afresh from the actual shapes, so that no symbolic reasoning is trusted.
-    std::vector<Tensor> operands;
-    std::vector<Expr> args;
-    for (const Expr& arg : call.args) {
-      operands.push_back(value_of(arg));
-      args.push_back(make_weight("operand", operands.back()));
+  Values values_of(std::span<const Expr> exprs) const {
+    Values values;
+    for (const Expr& expr : exprs) values.push_back(value_of(expr));
+    return values;
+  }
+
+  // Of any call but that of a function.
+  Values results_of(const Node& node) const {
+    const Call& call = std::get<Call>(node.form);
+    if (call.op->dialect == Dialect::kControl) return control(call);
+    if (call.op->dialect == Dialect::kMemory) {
+      throw ProgramError("the evaluator runs nothing whose memory is explicit, such as {}",
+                         call.op->name);
     }
     Attributes attributes = call.attributes;
     for_each_dim(attributes, [&](Dim& dim) { dim = number(dim); });
-    const Expr concrete = Builder().call(*call.op, std::move(args), std::move(attributes));
-    SizeFacts scope;
-    return Interpreter(scope, expr->span, operands).run(*concrete);
+    if (call.op == &ops::kShape) return {static_shape(std::get<Shape>(attributes.at("dims")))};
+
+    std::vector<Tensor> operands;
+    for (const Expr& arg : call.args) operands.push_back(std::get<Tensor>(value_of(arg)));
+    const std::vector<Tensor> results =
+        evaluate_call(*call.op, operands, std::move(attributes), node.span);
+    if (node.type.as<ShapeType>() != nullptr) return {elements_of(results.front())};
+    return {results.begin(), results.end()};
+  }
+
+  void check(const Condition& condition, const Span& span) const {
+    if (!holds(condition.relation, number(condition.lhs), number(condition.rhs))) {
+      throw ProgramError("the check {} failed", condition.str()).at(span.text());
+    }
+  }
+
+  Value capture(const Binding& definition) const {
+    auto closure = std::make_shared<Record>(Values{});
+    closure->definition = &definition;
+    closure->symbols = symbols_;
+    std::unordered_set<const Node*> seen;
+    for_each_atom(definition.value, [&](const Expr& atom) {
+      const auto found = values_.find(atom.get());
+      if (found == values_.end() || !seen.insert(atom.get()).second) return;
+      closure->captured.push_back(atom.get());
+      closure->fields.push_back(found->second);
+    });
+    return closure;
+  }
+
+  // What an arm may change: its symbols go out of scope with it, so their names can be bound anew.
+  Symbols& symbols() { return symbols_; }
+
+ private:
+  Values control(const Call& call) const {
+    if (call.op == &ops::kTuple) return {std::make_shared<Record>(values_of(call.args))};
+    if (call.op == &ops::kUnpack) return as_record(value_of(call.args[0])).fields;
+    Values fields = values_of(std::span(call.args).subspan(1));
+    if (call.op == &ops::kClosure) return {closure(*call.args[0], std::move(fields))};
+    auto data = std::make_shared<Record>(std::move(fields));
+    data->tag = std::get<Constructor>(call.args[0]->form).tag;
+    return {data};
+  }
+
+  Value closure(const Node& global, Values first_args) const {
+    auto closure = std::make_shared<Record>(std::move(first_args));
+    closure->function = module_ != nullptr ? module_->find(global.name()) : nullptr;
+    if (closure->function == nullptr) throw ProgramError("there is no function @{}", global.name());
+    return closure;
+  }
+
+  const Module* module_;
+  Symbols symbols_;
+  std::unordered_map<const Node*, Value> values_;
+};
+
+class Machine {
+ public:
+  explicit Machine(const Module* module) : module_(module) {}
+
+  Values run(const Block& body, Environment environment) {
+    calls_.push_back({std::move(environment), {{&body}}});
+    while (true) {
+      Activation& call = calls_.back();
+      const Place& place = call.places.back();
+      if (place.next < place.block->bindings.size()) {
+        execute(place.binding());
+        continue;
+      }
+      Values results = call.environment.values_of(place.block->results);
+      call.places.pop_back();
+      if (call.places.empty()) calls_.pop_back();
+      if (calls_.empty()) return results;
+      Activation& waiting = calls_.back();
+      waiting.environment.symbols() = std::move(waiting.places.back().symbols);
+      complete_binding(std::move(results));
+    }
   }
 
  private:
-  int64_t number(const Dim& dim) const {
-    return evaluate(dim, [&](const Atom& symbol) { return symbols_.at(symbol.name); });
+  struct Place {
+    const Block* block;
+    size_t next = 0;
+    Symbols symbols = {};  // Those in scope here, while the binding waits for its values.
+
+    const Binding& binding() const { return block->bindings[next]; }
+    bool is_tail() const {
+      return next + 1 == block->bindings.size() && binding().vars == block->results;
+    }
+  };
+
+  struct Activation {
+    Environment environment;
+    std::vector<Place> places;
+  };
+
+  void execute(const Binding& binding) {
+    Environment& environment = calls_.back().environment;
+    const Node& value = *binding.value;
+    const Call* apply = value.call_of(ops::kApply);
+    if (const auto* check = value.as<Check>()) {
+      environment.check(check->condition, value.span);
+      complete_binding({});
+    } else if (const auto* kernel = value.as<Kernel>()) {
+      if (!kernel->destinations.empty())
+        throw ProgramError("the evaluator runs no kernel that has destinations");
+      leave_place();
+      calls_.back().places.push_back({&kernel->body});
+    } else if (const auto* match = value.as<Match>()) {
+      branch(*match, environment.value_of(match->subject));
+    } else if (value.as<Lambda>() != nullptr) {
+      complete_binding({environment.capture(binding)});
+    } else if (apply != nullptr && apply->args[0]->as<Constructor>() == nullptr) {
+      call(environment.value_of(apply->args[0]),
+           environment.values_of(std::span(apply->args).subspan(1)), value.span);
+    } else {
+      complete_binding(environment.results_of(value));
+    }
   }
 
-  std::vector<Tensor> fields_of(const Expr& expr) {
-    if (const auto* kernel = expr->as<Kernel>()) {
-      if (kernel->destinations.empty()) return run(kernel->body);
-      throw ProgramError("the evaluator runs no kernel that has destinations");
-    }
-    const auto* check = expr->as<Check>();
-    if (check == nullptr) return {value_of(expr)};
-    const Condition& condition = check->condition;
-    if (!holds(condition.relation, number(condition.lhs), number(condition.rhs))) {
-      throw ProgramError("the check {} failed", condition.str()).at(expr->span.text());
-    }
-    return {};
+  void complete_binding(Values values) {
+    Activation& call = calls_.back();
+    call.environment.bind(call.places.back().binding().vars, std::move(values));
+    ++call.places.back().next;
   }
 
-  std::unordered_map<std::string, int64_t> symbols_;
-  std::unordered_map<const Node*, Tensor> values_;
+  // Before the current binding runs another block: forgets this one, if it would only pass on that
+  // block's results.
+  void leave_place() {
+    auto& [environment, places] = calls_.back();
+    if (places.back().is_tail()) {
+      places.pop_back();
+    } else {
+      places.back().symbols = environment.symbols();
+    }
+  }
+
+  void branch(const Match& match, const Value& subject) {
+    const Region& arm = match.arms[chosen_arm(subject)];
+    leave_place();
+    if (!arm.params.empty()) calls_.back().environment.bind(arm.params, as_record(subject).fields);
+    calls_.back().places.push_back({&arm.body});
+  }
+
+  void call(const Value& callee, Values args, const Span& span) {
+    leave_place();
+    if (calls_.back().places.empty()) calls_.pop_back();
+    if (calls_.size() == kMaxEvaluationDepth) {
+      throw ProgramError("calls may nest {} deep in the evaluator", kMaxEvaluationDepth)
+          .at(span.text());
+    }
+    const Record& closure = as_record(callee);
+    Environment environment(module_, closure.symbols);
+    if (closure.function != nullptr) {
+      args.insert(args.begin(), closure.fields.begin(), closure.fields.end());
+      environment.bind(closure.function->params, std::move(args));
+      calls_.push_back({std::move(environment), {{&closure.function->body}}});
+      return;
+    }
+    for (size_t i = 0; i < closure.captured.size(); ++i)
+      environment.set(closure.captured[i], closure.fields[i]);
+    environment.set(closure.definition->vars.front().get(), callee);
+    const Region& region = closure.definition->value->regions().front();
+    environment.bind(region.params, std::move(args));
+    calls_.push_back({std::move(environment), {{&region.body}}});
+  }
+
+  const Module* module_;
+  std::vector<Activation> calls_;
 };
+
+Environment bind_inputs(const Module* module, const std::vector<Expr>& params,
+                        std::span<const Tensor> inputs) {
+  if (inputs.size() != params.size())
+    throw ProgramError("expected {} inputs, got {}", params.size(), inputs.size());
+  const auto check_each = [&](const std::function<bool(const TensorType&, const Tensor&)>& fits) {
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      const auto* type = params[i]->type.as<TensorType>();
+      if (type != nullptr && fits(*type, inputs[i])) continue;
+      throw ProgramError("input '{}': expected {}, got {}", params[i]->name(),
+                         params[i]->type.str(), inputs[i].type().str());
+    }
+  };
+  check_each([](const TensorType& type, const Tensor& input) {
+    return input.dtype() == type.dtype && input.shape().size() == type.rank();
+  });
+  Environment environment(module);
+  environment.bind(params, {inputs.begin(), inputs.end()});
+  check_each([&](const TensorType& type, const Tensor& input) {
+    return std::ranges::equal(type.shape, input.shape(), {},
+                              [&](const Dim& size) { return environment.number(size); });
+  });
+  return environment;
+}
+
+std::vector<Tensor> run(const Module* module, const Function& function,
+                        std::span<const Tensor> inputs) {
+  for (const Expr& result : function.body.results) {
+    if (result->type.as<TensorType>() == nullptr)
+      throw ProgramError("the evaluator returns only tensors, not {}", result->type.str());
+  }
+  std::vector<Tensor> results;
+  for (Value& result :
+       Machine(module).run(function.body, bind_inputs(module, function.params, inputs))) {
+    results.push_back(std::get<Tensor>(std::move(result)));
+  }
+  return results;
+}
 
 }  // namespace
 
-std::vector<Tensor> evaluate(const Function& function, std::span<const Tensor> inputs) {
-  if (inputs.size() != function.params.size()) {
-    throw ProgramError("expected {} inputs, got {}", function.params.size(), inputs.size());
-  }
-  Evaluator evaluator;
-  for (size_t i = 0; i < inputs.size(); ++i)
-    evaluator.bind_parameter(function.params[i], inputs[i]);
-  return evaluator.run(function.body);
+std::vector<Tensor> evaluate(const Module& module, std::span<const Tensor> inputs) {
+  const Function* entry = module.find(kEntryFunction);
+  if (entry == nullptr) throw ProgramError("there is no function @{}", kEntryFunction);
+  return run(&module, *entry, inputs);
 }
 
-Tensor evaluate_constant(const Expr& call) { return Evaluator().value_of(call); }
+std::vector<Tensor> evaluate(const Function& function, std::span<const Tensor> inputs) {
+  return run(nullptr, function, inputs);
+}
+
+Tensor evaluate_constant(const Expr& call) {
+  return std::get<Tensor>(Environment(nullptr).value_of(call));
+}
 
 }  // namespace ferrule::ir

@@ -1,4 +1,4 @@
-// The reference meaning of the tensor dialect: one op at a time, one element at a time, with every
+// The reference meaning of a program: one op at a time, one element at a time, with every
 // read checked. It is slow, and shares nothing with code generation but the ops' formulas.
 #pragma once
 
@@ -9,7 +9,14 @@
 
 namespace ferrule::ir {
 
-/// Runs `function`; a kernel in it runs as its ops. Throws ProgramError where a run would fail.
+/// Calls that are not tail calls may nest this deep. They take no room on the native stack.
+inline constexpr size_t kMaxEvaluationDepth = 100'000;
+
+/// Runs the entry function, whose parameters and results must be tensors. A kernel runs as its ops;
+/// memory must not be explicit. Throws ProgramError where a run would fail.
+std::vector<Tensor> evaluate(const Module& module, std::span<const Tensor> inputs);
+
+/// The same for a function that names no function of its module.
 std::vector<Tensor> evaluate(const Function& function, std::span<const Tensor> inputs);
 
 /// The value of a call whose operands are all constants and whose attributes name no symbol.

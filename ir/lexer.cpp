@@ -31,6 +31,12 @@ Token Lexer::next() {
   return token;
 }
 
+Lexer Lexer::ahead() const {
+  Lexer copy = *this;
+  copy.scan();
+  return copy;
+}
+
 bool Lexer::at(std::string_view text) const {
   return (current_.kind == Kind::kWord || current_.kind == Kind::kPunctuation) &&
          current_.text == text;
@@ -114,10 +120,11 @@ void Lexer::scan() {
   } else if (is_name_character(c)) {
     current_.kind = Kind::kWord;
     current_.text = scan_name();
-  } else if (std::string_view("()[]{},:;=<+-*#").find(c) != std::string_view::npos) {
+  } else if (std::string_view("()[]{},:;=<+-*#?|").find(c) != std::string_view::npos) {
     const std::string_view pair = text_.substr(position_, 2);
     current_.kind = Kind::kPunctuation;
-    current_.text = pair == "->" || pair == "==" || pair == "<=" ? pair : pair.substr(0, 1);
+    const bool is_pair = pair == "->" || pair == "==" || pair == "<=" || pair == "::";
+    current_.text = is_pair ? pair : pair.substr(0, 1);
     position_ += current_.text.size();
   } else if (c > ' ' && c <= '~') {
     fail(current_, "unexpected character");

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <type_traits>
 
 #include "ir/error.h"
 
@@ -24,6 +25,9 @@ struct Token {
   std::string text;  ///< Without sigil, quotes or escapes.
   size_t offset = 0;
   size_t line = 1;
+
+  /// Whether this can be a name with no sigil.
+  bool is_identifier() const { return kind == Kind::kWord || kind == Kind::kString; }
 };
 
 /// A ProgramError whose message already gives its place in the text.
@@ -40,6 +44,9 @@ class Lexer {
   const Token& peek() const { return current_; }
   Token next();
 
+  /// A copy that is one token further on.
+  Lexer ahead() const;
+
   /// Whether the next token is this word or punctuation.
   bool at(std::string_view text) const;
   bool accept(std::string_view text);
@@ -52,6 +59,19 @@ class Lexer {
   /// Throws SyntaxError with the file, line, column and the line itself.
   [[noreturn]] void fail(const Token& token, std::string_view message) const;
   [[noreturn]] void fail_expecting(std::string_view what) const;
+
+  /// Runs `action`, and gives any error from type inference or size arithmetic the place of
+  /// `token`.
+  template <typename Action>
+  std::invoke_result_t<Action> located(const Token& token, Action action) const {
+    try {
+      return action();
+    } catch (const SyntaxError&) {
+      throw;
+    } catch (const ProgramError& error) {
+      fail(token, error.what());
+    }
+  }
 
  private:
   void scan();

@@ -1,12 +1,12 @@
+// Anything may be used before it is defined, so a text is read in three rounds: all but the
+// functions, then their signatures, then their bodies.
 #include "ir/parser.h"
 
-#include <ranges>
-#include <unordered_map>
+#include <algorithm>
+#include <deque>
 
-#include "ir/builder.h"
-#include "ir/lexer.h"
+#include "ir/function_parser.h"
 #include "ir/printer.h"
-#include "ir/value_parser.h"
 #include "ir/verifier.h"
 
 namespace ferrule::ir {
@@ -14,26 +14,10 @@ namespace {
 
 using Kind = Token::Kind;
 
-// A name, and the type that the text claims for it, if any.
-struct Declaration {
-  Token token;
-  std::optional<TensorType> type;
-};
-
-// The origin of a binding is written after it, so it is attached afterwards.
-Expr with_span(const Expr& expr, const Span& span) {
-  if (expr->is_atom()) return expr;
-  Node node = *expr;
-  node.span = span;
-  if (auto* call = std::get_if<Call>(&node.form)) {
-    for (Expr& arg : call->args) arg = with_span(arg, span);
-  }
-  return std::make_shared<const Node>(std::move(node));
-}
-
-class Parser {
+class ModuleParser {
  public:
-  Parser(std::string_view text, std::string_view file, const std::map<std::string, Tensor>& data)
+  ModuleParser(std::string_view text, std::string_view file,
+               const std::map<std::string, Tensor>& data)
       : lexer_(text, file), values_(lexer_), weight_data_(data) {}
 
   Module module() {
@@ -43,38 +27,92 @@ class Parser {
         lexer_.fail(version, fmt::format("this Ferrule reads up to version {}", kTextVersion));
       }
     }
-    Module module;
     while (lexer_.peek().kind != Kind::kEnd) {
       const Token first = lexer_.peek();
-      located(first, [&] { item(module); });
+      lexer_.located(first, [&] { item(); });
     }
-    return module;
+    complete_variants();
+    for (FunctionParser& function : functions_) function.read_signature();
+    for (FunctionParser& function : functions_) function.read_body();
+    return std::move(globals_.module);
   }
 
  private:
-  // Gives an error from type inference or size arithmetic its place in the text.
-  template <typename Action>
-  std::invoke_result_t<Action> located(const Token& token, Action action) {
-    try {
-      return action();
-    } catch (const SyntaxError&) {
-      throw;
-    } catch (const ProgramError& error) {
-      lexer_.fail(token, error.what());
-    }
-  }
+  // A variant whose fields may name types that are yet to come.
+  struct WrittenVariant {
+    Token name;
+    std::shared_ptr<DataDefinition> data;
+    size_t tag;
+  };
 
-  void item(Module& module) {
+  void item() {
     if (lexer_.accept("fn")) {
-      module.functions.push_back(function());
+      functions_.emplace_back(lexer_, globals_);
+      skip_function();
+    } else if (lexer_.at("type") || lexer_.at("union")) {
+      data_type();
     } else if (lexer_.accept("weight")) {
       weight();
+    } else if (lexer_.accept("state")) {
+      state();
     } else if (lexer_.accept("metadata")) {
       const std::string key = lexer_.expect(Kind::kString, "a string").text;
       lexer_.expect("=");
-      module.metadata[key] = lexer_.expect(Kind::kString, "a string").text;
+      globals_.module.metadata[key] = lexer_.expect(Kind::kString, "a string").text;
     } else {
-      lexer_.fail_expecting("'fn', 'weight' or 'metadata'");
+      lexer_.fail_expecting("'fn', 'type', 'union', 'weight', 'state' or 'metadata'");
+    }
+  }
+
+  // Up to the brace that closes it or, if that is missing, the next function.
+  void skip_function() {
+    size_t depth = 0;
+    while (lexer_.peek().kind != Kind::kEnd) {
+      if (lexer_.at("fn") && lexer_.ahead().peek().kind == Kind::kFunction) return;
+      if (lexer_.accept("}")) {
+        if (depth-- <= 1) return;
+      } else {
+        depth += lexer_.at("{") ? 1 : 0;
+        lexer_.next();
+      }
+    }
+  }
+
+  void data_type() {
+    const bool is_union = lexer_.next().text == "union";
+    const Token name = lexer_.peek();
+    const auto data =
+        std::make_shared<DataDefinition>(DataDefinition{values_.identifier(), {}, is_union});
+    if (dtype_from_name(name.text) || name.text == "shape" || name.text == "storage" ||
+        name.text == "fn") {
+      lexer_.fail(name, "this name is taken by a built-in type");
+    }
+    if (globals_.module.find_data_type(name.text) != nullptr)
+      lexer_.fail(name, "it is defined twice");
+    lexer_.expect("=");
+    do {
+      variant(data);
+    } while (lexer_.accept("|"));
+    globals_.module.data_types.push_back(data);
+  }
+
+  void variant(const std::shared_ptr<DataDefinition>& data) {
+    const Token name = lexer_.peek();
+    if (std::ranges::count(data->variants, name.text, &DataDefinition::Variant::name) != 0)
+      lexer_.fail(name, "it is defined twice");
+    variants_.push_back({name, data, data->variants.size()});
+    data->variants.push_back(
+        {values_.identifier(), lexer_.at("(") ? values_.types() : std::vector<Type>()});
+    if (data->is_union && data->variants.back().fields.size() > 1)
+      lexer_.fail(name, "a variant of a union has at most one field");
+  }
+
+  void complete_variants() {
+    NameScope scope(globals_.module);
+    for (const WrittenVariant& variant : variants_) {
+      for (Type& field : variant.data->variants[variant.tag].fields)
+        field = lexer_.located(variant.name, [&] { return scope.resolve(field); });
+      globals_.constructors.emplace(variant.name.text, make_constructor(variant.data, variant.tag));
     }
   }
 
@@ -89,187 +127,34 @@ class Parser {
     const auto data = weight_data_.find(name.text);
     const Expr weight = data == weight_data_.end() ? declare_weight(name.text, type)
                                                    : make_weight(name.text, data->second);
-    check_type({name, type}, weight->type, {});
-    if (!weights_.emplace(name.text, weight).second) lexer_.fail(name, "it is declared twice");
+    if (!provably_equal({type}, weight->type, {}))
+      lexer_.fail(name,
+                  fmt::format("declared as {}, but it is {}", type.str(), weight->type.str()));
+    if (!globals_.weights.emplace(name.text, weight).second)
+      lexer_.fail(name, "it is declared twice");
   }
 
-  Function function() {
-    Function function{lexer_.expect(Kind::kFunction, "a name such as @main").text, {}, {}, {}};
-    scopes_ = {{}};
-    lexer_.expect("(");
-    values_.list(")", [&] {
-      const Token name = lexer_.expect(Kind::kVariable, "a parameter such as %x");
-      lexer_.expect(":");
-      function.params.push_back(make_var(name.text, {values_.tensor_type()}));
-      define(name, function.params.back());
-    });
-
-    std::vector<Declaration> results;
-    const bool declares_results = lexer_.accept("->");
-    if (declares_results) {
-      lexer_.expect("(");
-      values_.list(")", [&] {
-        const Token name = lexer_.peek();
-        function.result_names.push_back(values_.identifier());
-        results.push_back({name, optional_type()});
-      });
-    }
-
-    Builder builder;
-    function.body = block(builder);
-    for (size_t i = 0; i < function.body.results.size(); ++i) {
-      if (!declares_results) function.result_names.push_back(fmt::format("output{}", i));
-      if (i < results.size())
-        check_type(results[i], function.body.results[i]->type, builder.facts());
-    }
-    return function;
-  }
-
-  Block block(Builder& builder) {
-    const ValueParser::Nested nested(values_);
-    lexer_.expect("{");
-    while (!lexer_.accept("return")) {
-      const Token first = lexer_.peek();
-      located(first, [&] { binding(first, builder); });
-      lexer_.accept(";");
-    }
-    std::vector<Expr> results;
-    builder.set_span({});
-    values_.list("}", [&] { results.push_back(expression(builder)); });
-    return builder.finish(std::move(results));
-  }
-
-  void binding(const Token& first, Builder& builder) {
-    builder.set_span(lexer_.span(first));
-    std::vector<Declaration> names;
-    if (first.kind == Kind::kVariable) {
-      values_.list("=", [&] {
-        const Token name = lexer_.expect(Kind::kVariable, "a variable");
-        names.push_back({name, optional_type()});
-      });
-    } else if (!lexer_.at("check") && !lexer_.at("kernel")) {
-      lexer_.fail_expecting("a binding, 'check' or 'return'");
-    }
-
-    Binding binding;
-    if (lexer_.accept("check")) {
-      binding.value = make_check(values_.condition(), lexer_.span(first));
-    } else {
-      binding.value = lexer_.accept("kernel") ? kernel(builder) : expression(builder);
-    }
-    if (lexer_.accept("at")) binding.at = values_.dims();
-    if (lexer_.accept("from")) {
-      binding.value = with_span(binding.value, Span(lexer_.expect(Kind::kString, "a string").text));
-    }
-
-    const std::vector<Type> fields = binding.value->type.fields();
-    if (fields.size() != names.size()) {
-      lexer_.fail(first,
-                  fmt::format("{} values are bound to {} names", fields.size(), names.size()));
-    }
-    for (size_t i = 0; i < names.size(); ++i) {
-      check_type(names[i], fields[i], builder.facts());
-      const bool alias = binding.value->is_atom();
-      binding.vars.push_back(alias ? binding.value : make_var(names[i].token.text, fields[i]));
-      define(names[i].token, binding.vars.back());
-    }
-    if (!binding.value->is_atom()) builder.append(std::move(binding));
-  }
-
-  Expr kernel(const Builder& outer) {
-    Kernel kernel;
-    lexer_.expect("[");
-    values_.list("]", [&] {
-      lexer_.expect("#");
-      const Token id = lexer_.peek();
-      if (values_.small_integer() != std::ssize(kernel.space))
-        lexer_.fail(id, "axes count from #0");
-      lexer_.expect("<");
-      kernel.space.push_back({values_.dim(), lexer_.accept("line") ? values_.small_integer() : 0});
-    });
-    if (lexer_.accept("into")) {
-      do {
-        kernel.destinations.push_back(variable());
-      } while (lexer_.accept(","));
-    }
-    Builder inner(outer.facts());
-    scopes_.emplace_back();
-    kernel.body = block(inner);
-    scopes_.pop_back();
-    return make_kernel(std::move(kernel), {});
-  }
-
-  Expr expression(Builder& builder) {
-    const ValueParser::Nested nested(values_);
-    if (lexer_.peek().kind == Kind::kVariable) return variable();
-    if (lexer_.peek().kind == Kind::kWeight) {
-      const Token name = lexer_.next();
-      if (!weights_.contains(name.text)) lexer_.fail(name, "this weight is not declared");
-      return weights_.at(name.text);
-    }
-    return call_or_literal(lexer_.expect(Kind::kWord, "an expression"), builder);
-  }
-
-  Expr call_or_literal(const Token& word, Builder& builder) {
-    return located(word, [&] {
-      if (const auto dtype = dtype_from_name(word.text))
-        return make_literal(values_.literal(*dtype));
-      const OpDef& op = find_op(word.text);
-      std::vector<Expr> args;
-      Attributes attributes;
-      lexer_.expect("(");
-      values_.list(")", [&] {
-        if (lexer_.peek().kind != Kind::kWord) return args.push_back(expression(builder));
-        const Token name = lexer_.next();
-        if (!lexer_.accept("=")) {
-          const ValueParser::Nested nested(values_);
-          return args.push_back(call_or_literal(name, builder));
-        }
-        const auto kind = located(name, [&] { return find_attribute(op, name.text).kind; });
-        if (!attributes.emplace(name.text, values_.attribute(kind)).second) {
-          lexer_.fail(name, "this attribute is given twice");
-        }
-      });
-      builder.set_span(lexer_.span(word));
-      return builder.call(op, std::move(args), std::move(attributes));
-    });
-  }
-
-  Expr variable() {
-    const Token name = lexer_.expect(Kind::kVariable, "a variable");
-    for (const auto& scope : std::views::reverse(scopes_)) {
-      if (const auto found = scope.find(name.text); found != scope.end()) return found->second;
-    }
-    lexer_.fail(name, "this variable is not defined");
-  }
-
-  void define(const Token& name, const Expr& value) {
-    if (!scopes_.back().emplace(name.text, value).second) lexer_.fail(name, "it is bound twice");
-  }
-
-  std::optional<TensorType> optional_type() {
-    return lexer_.accept(":") ? std::optional(values_.tensor_type()) : std::nullopt;
-  }
-
-  void check_type(const Declaration& declared, const Type& actual, const SizeFacts& facts) const {
-    if (declared.type && !provably_equal({*declared.type}, actual, facts)) {
-      lexer_.fail(declared.token,
-                  fmt::format("declared as {}, but it is {}", declared.type->str(), actual.str()));
-    }
+  void state() {
+    StateSlot slot{lexer_.expect(Kind::kVariable, "a parameter such as %past").text, {}};
+    lexer_.expect("=");
+    slot.output = values_.identifier();
+    if (lexer_.accept("along")) slot.growing_axis = values_.small_integer();
+    globals_.module.state.push_back(std::move(slot));
   }
 
   Lexer lexer_;
   ValueParser values_;
   const std::map<std::string, Tensor>& weight_data_;
-  std::unordered_map<std::string, Expr> weights_;
-  std::vector<std::unordered_map<std::string, Expr>> scopes_;
+  Globals globals_;
+  std::vector<WrittenVariant> variants_;
+  std::deque<FunctionParser> functions_;
 };
 
 }  // namespace
 
 Module parse(std::string_view text, std::string_view file,
              const std::map<std::string, Tensor>& weights) {
-  Module module = Parser(text, file, weights).module();
+  Module module = ModuleParser(text, file, weights).module();
   verify(module, Form::kAny);
   return module;
 }

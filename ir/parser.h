@@ -9,7 +9,7 @@
 
 namespace ferrule::ir {
 
-/// Calls, parentheses and blocks may nest this deep.
+/// Calls, parentheses, types and blocks may nest this deep.
 inline constexpr int kMaxNesting = 100;
 
 /// Types the program as it reads it, adding any size checks that it needs, and verifies it.

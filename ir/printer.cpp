@@ -1,10 +1,12 @@
 #include "ir/printer.h"
 
+#include <algorithm>
 #include <unordered_map>
 #include <unordered_set>
 
+#include "ir/builder.h"
 #include "ir/names.h"
-#include "ir/op.h"
+#include "ir/ops/ops.h"
 
 namespace ferrule::ir {
 namespace {
@@ -32,22 +34,48 @@ std::string print_attribute(std::string_view name, const Attribute& value) {
       value);
 }
 
+std::string print_types(const std::vector<Type>& types) { return Type{TupleType{types}}.str(); }
+
+std::string print_definition(const DataDefinition& data) {
+  std::vector<std::string> variants;
+  for (const auto& [name, fields] : data.variants) {
+    variants.push_back(spell_identifier(name) + (fields.empty() ? "" : print_types(fields)));
+  }
+  return fmt::format("{} {} = {}\n", data.is_union ? "union" : "type", spell_identifier(data.name),
+                     fmt::join(variants, " | "));
+}
+
+// The names that variants of several types share.
+std::unordered_set<std::string> ambiguous_variants(const Module& module) {
+  std::unordered_set<std::string> seen;
+  std::unordered_set<std::string> ambiguous;
+  for (const auto& data : module.data_types) {
+    for (const DataDefinition::Variant& variant : data->variants) {
+      if (!seen.insert(variant.name).second) ambiguous.insert(variant.name);
+    }
+  }
+  return ambiguous;
+}
+
 class FunctionPrinter {
  public:
-  explicit FunctionPrinter(const PrintOptions& options) : options_(options) {}
+  FunctionPrinter(const Module& module, const PrintOptions& options)
+      : module_(module), options_(options), ambiguous_(ambiguous_variants(module)) {}
 
   std::string print(const Function& function) {
-    const std::string params = joined(function.params, [&](const Expr& param) {
-      return define(param) + ": " + param->type.str();
-    });
-    const SizeFacts facts = function.facts();
+    names_.clear();
+    suffixes_.clear();
+    const std::string params = declare_all(function.params);
+    const std::vector<Type> types = function.result_types.empty()
+                                        ? Builder().infer_results({function.params, function.body})
+                                        : function.result_types;
     size_t position = 0;
-    const std::string results = joined(function.body.results, [&](const Expr& result) {
-      return spell_identifier(function.result_names[position++]) + ": " +
-             simplify(result->type, facts).str();
+    const std::string results = joined(types, [&](const Type& type) {
+      return spell_identifier(function.result_names.at(position++)) + ": " + type.str();
     });
-    return fmt::format("fn @{}({}) -> ({}) {}\n", spell_name(function.name), params, results,
-                       print(function.body, ""));
+    const std::string body = print(function.body, "");
+    release(function.params);
+    return fmt::format("fn @{}({}) -> ({}) {}\n", spell_name(function.name), params, results, body);
   }
 
  private:
@@ -61,30 +89,93 @@ class FunctionPrinter {
     return "%" + spell_name(name);
   }
 
+  void release(const std::vector<Expr>& vars) {
+    for (const Expr& var : vars) taken_.erase(names_[var.get()]);
+  }
+
+  std::string declare_all(const std::vector<Expr>& params) {
+    return joined(params, [&](const Expr& var) { return define(var) + ": " + var->type.str(); });
+  }
+
+  // Defines variables that receive values of the types `given`. One that names an open size always
+  // shows its type, since nothing else binds that name.
+  std::string receive(const std::vector<Expr>& vars, const std::vector<Type>& given) {
+    size_t position = 0;
+    return joined(vars, [&](const Expr& var) {
+      const Shape* sizes = given.at(position++).sizes();
+      const bool typed =
+          sizes != nullptr && (options_.types || std::ranges::any_of(*sizes, &Dim::is_open));
+      return define(var) + (typed ? ": " + var->type.str() : "");
+    });
+  }
+
   std::string print(const Block& block, const std::string& indent) {
     std::string text = "{\n";
     for (const Binding& binding : block.bindings) text += print(binding, indent + "  ");
     text += fmt::format("{0}  return{1}{2}\n{0}}}", indent, block.results.empty() ? "" : " ",
                         print(block.results));
-    for (const Binding& binding : block.bindings) {
-      for (const Expr& var : binding.vars) taken_.erase(names_[var.get()]);
-    }
+    for (const Binding& binding : block.bindings) release(binding.vars);
     return text;
   }
 
   std::string print(const Binding& binding, const std::string& indent) {
-    const auto* kernel = binding.value->as<Kernel>();
-    const std::string value = kernel != nullptr ? print(*kernel, indent) : print(binding.value);
-    std::string text = indent + joined(binding.vars, [&](const Expr& var) {
-                         const bool typed = options_.types && var->type.as<TensorType>() != nullptr;
-                         return define(var) + (typed ? ": " + var->type.str() : "");
-                       });
+    // Only a local function sees the variable that it is bound to.
+    const bool is_lambda = binding.value->as<Lambda>() != nullptr;
+    std::string value = is_lambda ? "" : print_value(binding.value, indent);
+    std::string text = indent + receive(binding.vars, binding.value->type.fields());
+    if (is_lambda) value = print_lambda(*binding.value, indent);
     text += (binding.vars.empty() ? "" : " = ") + value;
     if (binding.at) text += fmt::format(" at [{}]", fmt::join(*binding.at, ", "));
     if (options_.spans && !binding.value->span.empty()) {
       text += " from " + quoted(binding.value->span.text());
     }
     return text + "\n";
+  }
+
+  std::string print_value(const Expr& value, const std::string& indent) {
+    if (const auto* kernel = value->as<Kernel>()) return print(*kernel, indent);
+    if (const auto* match = value->as<Match>()) return print(*match, indent);
+    return print(value);
+  }
+
+  std::string print_lambda(const Node& lambda, const std::string& indent) {
+    const Region& region = lambda.regions().front();
+    std::string text = fmt::format("fn({}) -> {} ", declare_all(region.params),
+                                   print_types(lambda.type.as<FunctionType>()->results));
+    text += print(region.body, indent);
+    release(region.params);
+    return text;
+  }
+
+  std::string print(const Match& match, const std::string& indent) {
+    const auto* type = match.subject->type.as<DataType>();
+    if (type == nullptr) {
+      const std::string taken = print(match.arms[1].body, indent);
+      return fmt::format("if {} {} else {}", print(match.subject), taken,
+                         print(match.arms[0].body, indent));
+    }
+    const auto data = module_.find_data_type(type->name);
+    std::string text = fmt::format("match {} {{\n", print(match.subject));
+    for (size_t tag = 0; tag < match.arms.size(); ++tag) {
+      const Region& arm = match.arms[tag];
+      DataDefinition::Variant variant{fmt::format("{}.{}", type->name, tag), {}};
+      for (const Expr& param : arm.params) variant.fields.push_back(param->type);
+      if (data != nullptr) variant = data->variants.at(tag);
+      text += fmt::format("{}  {}", indent,
+                          variant.name == "_" ? quoted("_") : spell_identifier(variant.name));
+      if (!arm.params.empty()) text += fmt::format("({})", receive(arm.params, variant.fields));
+      text += fmt::format(" {}\n", print(arm.body, indent + "  "));
+      release(arm.params);
+    }
+    return text + indent + "}";
+  }
+
+  // No op or keyword begins with a capital.
+  std::string spell_variant(const Constructor& constructor) const {
+    const std::string& name = constructor.data->variants[constructor.tag].name;
+    const bool stands_alone = name[0] >= 'A' && name[0] <= 'Z' && !ambiguous_.contains(name);
+    return (stands_alone ? "" : spell_identifier(constructor.data->name) + "::") +
+           spell_identifier(name);
   }
 
   std::string print(const Kernel& kernel, const std::string& indent) {
@@ -108,7 +199,7 @@ class FunctionPrinter {
     return text;
   }
 
-  std::string print(const std::vector<Expr>& exprs) {
+  std::string print(std::span<const Expr> exprs) {
     return joined(exprs, [&](const Expr& expr) { return print(expr); });
   }
 
@@ -119,9 +210,16 @@ class FunctionPrinter {
     }
     if (const Tensor* literal = expr->literal()) return ir::print(*literal);
     if (expr->as<Constant>() != nullptr) return "$" + spell_name(expr->name());
+    if (expr->as<Global>() != nullptr) return "@" + spell_name(expr->name());
+    if (const auto* constructor = expr->as<Constructor>()) return spell_variant(*constructor);
     if (const auto* check = expr->as<Check>()) return "check " + check->condition.str();
 
     const Call& call = std::get<Call>(expr->form);
+    if (call.op == &ops::kApply) {
+      const bool is_bare = call.args.size() == 1 && call.args[0]->as<Constructor>() != nullptr;
+      return print(call.args[0]) +
+             (is_bare ? "" : fmt::format("({})", print(std::span(call.args).subspan(1))));
+    }
     std::string text = print(call.args);
     for (const AttributeSpec& spec : call.op->attributes) {
       text += text.empty() ? "" : ", ";
@@ -130,7 +228,9 @@ class FunctionPrinter {
     return fmt::format("{}({})", call.op->name, text);
   }
 
+  const Module& module_;
   const PrintOptions& options_;
+  std::unordered_set<std::string> ambiguous_;
   std::unordered_map<const Node*, std::string> names_;
   std::unordered_set<std::string> taken_;
   std::unordered_map<std::string, int> suffixes_;
@@ -143,17 +243,23 @@ std::string print(const Module& module, const PrintOptions& options) {
   for (const auto& [key, value] : module.metadata) {
     header += fmt::format("metadata {} = {}\n", quoted(key), quoted(value));
   }
+  for (const auto& data : module.data_types) header += print_definition(*data);
+  for (const auto& [input, output, axis] : module.state) {
+    header += fmt::format("state %{} = {}{}\n", spell_name(input), spell_identifier(output),
+                          axis ? fmt::format(" along {}", *axis) : "");
+  }
   for (const Expr& weight : module.weights()) {
     header += fmt::format("weight ${}: {}\n", spell_name(weight->name()), weight->type.str());
   }
   std::string text =
       fmt::format("ferrule {}\n{}{}", kTextVersion, header.empty() ? "" : "\n", header);
-  for (const Function& function : module.functions) text += "\n" + print(function, options);
+  FunctionPrinter printer(module, options);
+  for (const Function& function : module.functions) text += "\n" + printer.print(function);
   return text;
 }
 
 std::string print(const Function& function, const PrintOptions& options) {
-  return FunctionPrinter(options).print(function);
+  return FunctionPrinter(Module{}, options).print(function);
 }
 
 std::string print(const Attributes& attributes) {

@@ -11,12 +11,14 @@ inline constexpr int kTextVersion = 1;
 
 struct PrintOptions {
   bool spans = true;
-  bool types = true;  ///< Of bindings. Signatures always show theirs.
+  bool types = true;  ///< Of bindings. Signatures, and bindings that open sizes, show theirs.
 };
 
 /// Text that `parse` reads back to a module that prints the same. Weights are declared without
 /// their data, and a call without an origin gains its line in the text as one.
 std::string print(const Module& module, const PrintOptions& options = {});
+
+/// Without its module, the arms of a match go by number.
 std::string print(const Function& function, const PrintOptions& options = {});
 
 /// Text that tells two calls apart exactly when their attributes differ.

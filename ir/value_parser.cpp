@@ -70,7 +70,7 @@ Dim ValueParser::factor() {
     return inner;
   }
   const Token token = lexer_.peek();
-  if (token.kind != Kind::kWord && token.kind != Kind::kString) lexer_.fail_expecting("a size");
+  if (!token.is_identifier() || token.text.empty()) lexer_.fail_expecting("a size");
   std::string name = identifier();
   if (!lexer_.accept("(")) return Dim::symbol(std::move(name));
 
@@ -94,6 +94,13 @@ std::vector<Dim> ValueParser::dims() {
   lexer_.expect("[");
   list("]", [&] { dims.push_back(dim()); });
   return dims;
+}
+
+Shape ValueParser::declared_sizes() {
+  Shape sizes;
+  lexer_.expect("[");
+  list("]", [&] { sizes.push_back(lexer_.accept("?") ? Dim::open() : dim()); });
+  return sizes;
 }
 
 Condition ValueParser::condition() {
@@ -123,9 +130,31 @@ DeviceScope ValueParser::device() {
 }
 
 TensorType ValueParser::tensor_type() {
-  TensorType type{dtype(), dims()};
+  TensorType type{dtype(), declared_sizes()};
   if (lexer_.accept("on")) type.device = device();
   return type;
+}
+
+Type ValueParser::type() {
+  if (lexer_.at("(")) return {TupleType{types()}};
+  if (!lexer_.peek().is_identifier()) lexer_.fail_expecting("a type");
+  if (lexer_.accept("storage")) return {StorageType{}};
+  if (lexer_.accept("shape")) return {ShapeType{declared_sizes()}};
+  if (lexer_.accept("fn")) {
+    std::vector<Type> params = types();
+    lexer_.expect("->");
+    return {FunctionType{std::move(params), types(), {}}};
+  }
+  if (dtype_from_name(lexer_.peek().text) || lexer_.ahead().at("[")) return {tensor_type()};
+  return {DataType{identifier()}};
+}
+
+std::vector<Type> ValueParser::types() {
+  const Nested nested(*this);
+  std::vector<Type> types;
+  lexer_.expect("(");
+  list(")", [&] { types.push_back(type()); });
+  return types;
 }
 
 Attribute ValueParser::attribute(AttributeKind kind) {

@@ -39,6 +39,11 @@ class ValueParser {
   std::vector<Dim> dims();
   Condition condition();
   TensorType tensor_type();
+
+  /// As it is written: NameScope::resolve gives meaning to the names in it.
+  Type type();
+  std::vector<Type> types();
+
   Attribute attribute(AttributeKind kind);
 
   /// The rest of a literal, after its dtype.
@@ -47,6 +52,7 @@ class ValueParser {
  private:
   Dim term(bool negative);
   Dim factor();
+  Shape declared_sizes();
   DType dtype();
   DeviceScope device();
   Scalar scalar(DType dtype);
