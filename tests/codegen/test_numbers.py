@@ -12,7 +12,8 @@ from fusion import HOST_TARGETS, TARGETS, module_of
 SPECIAL = np.array(
     [0, -0.0, np.inf, -np.inf, np.nan, 1, -1, 1e-45, -1e-40, 3e38, -3e38], np.float32
 )
-FUNCTIONS = {"exp": np.exp, "log": np.log, "tanh": np.tanh, "erf": np.vectorize(math.erf)}
+FUNCTIONS = {name: getattr(np, name) for name in ["exp", "expm1", "log", "log1p", "tanh"]}
+FUNCTIONS["erf"] = np.vectorize(math.erf)
 
 
 @pytest.fixture(params=HOST_TARGETS)
@@ -44,7 +45,10 @@ def test_saturating_functions_reach_one_and_never_pass_it(compiled, name):
 
 @pytest.mark.parametrize("dtype", ["f32", "f64"])
 def test_arithmetic_and_casts_on_special_values_match_the_evaluator(compiled, dtype):
-    ops = [f"{op}(%x, %y)" for op in ["add", "mul", "div", "pow", "max", "min", "eq", "lt", "le"]]
+    ops = [
+        f"{op}(%x, %y)"
+        for op in ["add", "mul", "div", "rem", "pow", "max", "min", "eq", "lt", "le"]
+    ]
     casts = [f"cast(%x, to={to})" for to in ["bool", "i8", "u8", "i32", "i64", "u64"]]
     types = {"x": f"{dtype}[n, 1]", "y": f"{dtype}[n]"}
     y = SPECIAL.astype(f"float{dtype[1:]}")
@@ -58,6 +62,25 @@ def test_integer_division_never_traps(compiled):
     least = np.iinfo(np.int32).min
     x, y = np.array([[7, -7, least, 5], [2, 2, -1, 0]], np.int32)
     assert compiled("div(%x, %y)", x="i32[n]", y="i32[n]")(x, y).tolist() == [3, -3, least, 0]
+
+
+@pytest.mark.parametrize("dtype", ["i8", "u8", "i64"])
+def test_integer_ops_at_their_edges_match_the_evaluator(compiled, dtype):
+    limits = np.iinfo({"i8": np.int8, "u8": np.uint8, "i64": np.int64}[dtype])
+    edges = [limits.min, limits.max, -3, -2, -1, 0, 1, 2, 3, 7, 8, 63, 64]
+    y = np.array(edges).astype(limits.dtype)
+    ops = [f"{op}(%x, %y)" for op in ["rem", "pow", "shl", "shr", "and", "or", "xor"]]
+    expression, types = ", ".join([*ops, "not(%x)"]), {"x": f"{dtype}[n, 1]", "y": f"{dtype}[n]"}
+    expected = _compiler.evaluate(module_of(expression, **types), [y[:, None], y])
+    for got, want in zip(compiled(expression, **types)(y[:, None], y), expected, strict=True):
+        np.testing.assert_array_equal(got, want)
+
+
+def test_rounding_keeps_signs_and_takes_halves_to_even(compiled):
+    x = np.concatenate([SPECIAL, np.arange(-20, 20) / 4, [0.49999997, 2**23 + 1]], dtype=np.float32)
+    got, want = compiled("floor(%x), round(%x)", x="f32[n]")(x), [np.floor(x), np.rint(x)]
+    np.testing.assert_array_equal(got, want)
+    np.testing.assert_array_equal(np.signbit(got), np.signbit(want))
 
 
 @pytest.mark.parametrize("axis", [0, 1])

@@ -89,16 +89,15 @@ def test_all_unsupported_operators_are_reported_at_once():
     g = Graph(opset=17)
     x = g.input("x", ["n"], np.float16)  # Also unsupported, but operators come first.
     branch = helper.make_graph([helper.make_node("Det", [x], ["y"], "inner")], "branch", [], [])
-    for op in ["Hardmax", "Relu", "Hardmax", "Gelu", *["Sin"] * 7]:
+    for op in ["Einsum", "Relu", "Einsum", "Gelu", *["STFT"] * 7]:
         g.node(op, x)
     g.If(x, then_branch=branch)
     with pytest.raises(ferrule.ProgramError) as error:
         ferrule.from_onnx(g.model(g.Relu(x, domain="org.example")))
     assert str(error.value).splitlines()[1:] == [
-        "  Hardmax: 'Hardmax_0', 'Hardmax_2'",
+        "  Einsum: 'Einsum_0', 'Einsum_2'",
         "  Gelu (which opset 17 does not have): 'Gelu_3'",
-        "  Sin: 'Sin_4', 'Sin_5', 'Sin_6', 'Sin_7', 'Sin_8' and 2 more",
-        "  If: 'If_11'",
+        "  STFT: 'STFT_4', 'STFT_5', 'STFT_6', 'STFT_7', 'STFT_8' and 2 more",
         "  Det: 'inner'",
         "  org.example.Relu: 'Relu_12'",
     ]
@@ -114,7 +113,7 @@ def test_all_unsupported_operators_are_reported_at_once():
         ("y = Softmax<axis = 2>(x)", "axis 2 is out of range for rank 2"),
         ("y = Cast<to = 10>(x)", "Cast node 'y': the element type float16 is not supported"),
         ('y = Constant<value_string = "a">()', "the attribute 'value_string' is not supported"),
-        ("y = Reshape(x, i)", "Reshape node 'y': the shape .* depend on tensor data"),
+        ("y = Unsqueeze(x, i)", "Unsqueeze node 'y': the axes .* depend on tensor data"),
         ("s = Constant<value_ints = [-1, -1]>() y = Reshape(x, s)", "more than one -1"),
         ("s = Constant<value_ints = [-2, 3]>() y = Reshape(x, s)", "0 <= -2, which is never true"),
         ("s = Constant<value_ints = [0, 0, 0]>() y = Reshape(x, s)", "copies a size"),

@@ -7,7 +7,16 @@ from onnx import TensorProto
 
 from ferrule._compiler import Expr, constant, literal
 from ferrule._errors import ProgramError
-from ferrule._onnx.context import Context, Size, converts
+from ferrule._onnx.arrays import Array, where
+from ferrule._onnx.context import Context, Size, converts, product
+from ferrule._onnx.sizes import (
+    count_steps,
+    known_integers,
+    known_sizes,
+    read_sizes,
+    require_positive,
+    sizes_from,
+)
 from ferrule._onnx.tensors import to_array
 
 
@@ -34,17 +43,21 @@ def constant_of_shape(c: Context, shape: Expr, *, value: TensorProto | None = No
     fill = np.zeros((), np.float32) if value is None else to_array(value)
     if fill.size != 1:
         raise ProgramError(f"the value must have one element, got {fill.size}")
-    return c.call("broadcast", literal(fill.reshape(())), shape=c.sizes(shape, "the shape"))
+    return c.call("broadcast", literal(fill.reshape(())), shape=sizes_from(c, shape, "shape"))
 
 
 @converts("Range")
 def range_(c: Context, start: Expr, limit: Expr, delta: Expr, *, stash_type: int = 1) -> Expr:
     del stash_type  # It applies only to half types.
     bounds = (start, limit, delta)
-    if any(x.dtype != start.dtype or c.shape(x) not in ([], [1]) for x in bounds):
+    if any(x.dtype != start.dtype or x.rank > 1 for x in bounds):
         raise ProgramError("start, limit and delta must be scalars of one dtype")
+    for x in bounds:
+        c.require_equal(product(c.shape(x)), 1)
     is_float = start.dtype.startswith("float")
     count = _float_count(*bounds) if is_float else _integer_count(c, *bounds)
+    if count is None:
+        count = _computed_count(c, *(Array(c, x).reshape([1]) for x in bounds))
 
     values = c.cast(c.call("iota", size=count), start.dtype)
     if c.symbolic_values(delta) != [1]:
@@ -52,21 +65,40 @@ def range_(c: Context, start: Expr, limit: Expr, delta: Expr, *, stash_type: int
     return values if c.symbolic_values(start) == [0] else c.call("add", values, start)
 
 
-def _integer_count(c: Context, start: Expr, limit: Expr, delta: Expr) -> Size:
-    [first], [end] = c.sizes(start, "start"), c.sizes(limit, "limit")
-    [step] = c.integers(delta, "delta")
+def _integer_count(c: Context, start: Expr, limit: Expr, delta: Expr) -> Size | None:
+    firsts, ends = known_sizes(c, start, "start"), known_sizes(c, limit, "limit")
+    steps = known_integers(c, delta, "delta")
+    if firsts is None or ends is None or steps is None:
+        return None
+    [first], [end], [step] = firsts, ends, steps
     if step == 0:
         raise ProgramError("delta may not be 0")
     return c.ceil_div(c.max(end - first if step > 0 else first - end, 0), abs(step))
 
 
-def _float_count(start: Expr, limit: Expr, delta: Expr) -> int:
+def _float_count(start: Expr, limit: Expr, delta: Expr) -> int | None:
     first, end, step = (x.constant_data() for x in (start, limit, delta))
     if first is None or end is None or step is None:
-        raise ProgramError("a range of floats must have constant start, limit and delta")
+        return None
     with np.errstate(all="ignore"):
         # A float32 quotient may round down to a whole number, and so lose the last element.
         count = ((end - first).astype(np.float64) / step).item()
     if not math.isfinite(count):
         raise ProgramError(f"the range from {first} to {end} by {step} has no end")
     return max(math.ceil(count), 0)
+
+
+def _computed_count(c: Context, start: Array, limit: Array, delta: Array) -> Size:
+    if start.expr.dtype.startswith("float"):
+        steps = (limit - start).cast("float64") / delta.cast("float64")
+        # A range with no end saturates, and is refused as too long.
+        steps = where(steps.apply("isnan"), math.inf, steps)
+        count = (-(-steps).apply("floor")).max(0).cast("int64")
+    else:
+        count = count_steps(start.cast("int64"), limit.cast("int64"), delta.cast("int64"))
+    moves = delta.cast("bool")
+    [size], is_nonzero = read_sizes(
+        c, size=where(moves, count, 0), delta_is_nonzero=moves.cast("int64")
+    )
+    require_positive(c, is_nonzero)
+    return size

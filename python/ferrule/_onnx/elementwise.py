@@ -4,30 +4,26 @@ import numpy as np
 
 from ferrule._compiler import Expr
 from ferrule._errors import ProgramError
+from ferrule._onnx.arrays import Array, floored_remainder, where
 from ferrule._onnx.context import CONVERTERS, Context, Converter, converts, number
 from ferrule._onnx.tensors import to_dtype
 
-_SAME_MEANING = {
-    "Abs": "abs",
-    "Add": "add",
-    "And": "and",
-    "Div": "div",
+# These have an op of the same name, in lower case.
+_SAME_NAME = (
+    *("Abs", "Add", "Div", "Floor", "Mul", "Neg", "Round", "Sub"),
+    *("Erf", "Exp", "Expm1", "Log", "Log1p", "Relu", "Sigmoid", "Sqrt"),
+    *("Acos", "Asin", "Atan", "Cos", "Sin", "Tan"),
+    *("Acosh", "Asinh", "Atanh", "Cosh", "Sinh", "Tanh"),
+    *("And", "IsNaN", "Not", "Or", "Xor"),
+)
+_SAME_MEANING = {op_type: op_type.lower() for op_type in _SAME_NAME} | {
+    "BitwiseAnd": "and",
+    "BitwiseNot": "not",
+    "BitwiseOr": "or",
+    "BitwiseXor": "xor",
     "Equal": "eq",
-    "Erf": "erf",
-    "Exp": "exp",
-    "IsNaN": "isnan",
     "Less": "lt",
     "LessOrEqual": "le",
-    "Log": "log",
-    "Mul": "mul",
-    "Neg": "neg",
-    "Not": "not",
-    "Or": "or",
-    "Relu": "relu",
-    "Sigmoid": "sigmoid",
-    "Sqrt": "sqrt",
-    "Sub": "sub",
-    "Tanh": "tanh",
     "Where": "select",
 }
 
@@ -47,6 +43,7 @@ def _variadic(op: str) -> Converter:
 
 CONVERTERS.update({op_type: _direct(op) for op_type, op in _SAME_MEANING.items()})
 CONVERTERS.update(
+    Ceil=lambda c, x: c.call("neg", c.call("floor", c.call("neg", x))),
     Greater=lambda c, a, b: c.call("lt", b, a),
     GreaterOrEqual=lambda c, a, b: c.call("le", b, a),
     Identity=lambda c, x: x,
@@ -54,7 +51,6 @@ CONVERTERS.update(
     Min=_variadic("min"),
     Reciprocal=lambda c, x: c.call("div", number(1, x.dtype), x),
     Sum=_variadic("add"),
-    Xor=lambda c, a, b: c.call("not", c.call("eq", a, b)),
 )
 
 
@@ -72,26 +68,52 @@ def cast_like(
     return c.cast(x, like.dtype)
 
 
+@converts("Mean")
+def mean(c: Context, *terms: Expr) -> Expr:
+    total = Array(c, terms[0])
+    for term in terms[1:]:
+        total += term
+    return (total / len(terms)).expr
+
+
 @converts("Pow")
 def power(c: Context, base: Expr, exponent: Expr) -> Expr:
-    return c.call("pow", base, c.cast(exponent, base.dtype))
+    dtype = base.dtype
+    if not dtype.startswith("float") and exponent.dtype != dtype:
+        dtype = "float64" if exponent.dtype.startswith("float") else "int64"
+    return c.cast(c.call("pow", c.cast(base, dtype), c.cast(exponent, dtype)), base.dtype)
 
 
 @converts("Mod")
 def modulo(c: Context, a: Expr, b: Expr, *, fmod: int = 0) -> Expr:
-    if a.dtype.startswith("float"):
-        raise ProgramError(f"only integers are supported, not {a.dtype}")
-    remainder = c.call("sub", a, c.call("mul", c.call("div", a, b), b))
-    if fmod:
-        return remainder
-    # Division rounds toward zero, so the remainder has the sign of a. It should have that of b.
-    remainder, zero = c.shared(remainder), number(0, a.dtype)
-    wrong_sign = c.call(
-        "or",
-        c.call("and", c.call("lt", remainder, zero), c.call("lt", zero, b)),
-        c.call("and", c.call("lt", zero, remainder), c.call("lt", b, zero)),
-    )
-    return c.call("select", wrong_sign, c.call("add", remainder, b), remainder)
+    if fmod or a.dtype.startswith("uint"):
+        return c.call("rem", a, b)
+    result = floored_remainder(Array(c, a), b)
+    if a.dtype.startswith("float"):  # A zero has the divisor's sign too.
+        result = where(result.equals(0), Array(c, b).clamp(-1, 1) * 0, result)
+    return result.expr
+
+
+@converts("BitShift")
+def bit_shift(c: Context, x: Expr, distance: Expr, *, direction: bytes) -> Expr:
+    if direction not in (b"LEFT", b"RIGHT"):
+        raise ProgramError(f"direction must be 'LEFT' or 'RIGHT', got {direction!r}")
+    return c.call("shl" if direction == b"LEFT" else "shr", x, distance)
+
+
+@converts("Sign")
+def sign(c: Context, x: Expr) -> Expr:
+    value = Array(c, x)
+    if x.dtype.startswith("uint"):
+        return value.min(1).expr
+    return where(value > 0, 1, where(value < 0, -1, value)).expr
+
+
+@converts("IsInf")
+def is_infinite(c: Context, x: Expr, *, detect_negative: int = 1, detect_positive: int = 1) -> Expr:
+    value = Array(c, x)  # Nothing equals NaN.
+    is_negative = value.equals(-np.inf if detect_negative else np.nan)
+    return (is_negative | value.equals(np.inf if detect_positive else np.nan)).expr
 
 
 @converts("Clip")
@@ -107,33 +129,6 @@ def clip(
         elif given is not None or is_float:
             x = c.call(op, x, number(default if given is None else given, x.dtype))
     return x
-
-
-@converts("Gelu")
-def gelu(c: Context, x: Expr, *, approximate: bytes = b"none") -> Expr:
-    if approximate not in (b"none", b"tanh"):
-        raise ProgramError(f"approximate must be 'none' or 'tanh', got {approximate!r}")
-    return c.call("gelu" if approximate == b"none" else "gelu_tanh", x)
-
-
-@converts("LeakyRelu")
-def leaky_relu(c: Context, x: Expr, *, alpha: float = 0.01) -> Expr:
-    return c.call("select", c.call("lt", x, number(0, x.dtype)), c.scale(x, alpha), x)
-
-
-@converts("Softplus")
-def softplus(c: Context, x: Expr) -> Expr:
-    # max(x, 0) + log(1 + exp(-|x|)), which cannot overflow as log(1 + exp(x)) does.
-    tail = c.shared(c.call("exp", c.call("neg", c.call("abs", x))))
-    return c.call("add", c.call("relu", x), _log_one_plus(c, tail))
-
-
-def _log_one_plus(c: Context, x: Expr) -> Expr:
-    """For x from 0 to 1. Adds back what rounding drops from 1 + x, which may be all of x."""
-    one = number(1, x.dtype)
-    rounded = c.shared(c.call("add", x, one))
-    dropped = c.call("sub", x, c.call("sub", rounded, one))
-    return c.call("add", c.call("log", rounded), c.call("div", dropped, rounded))
 
 
 @converts("Dropout")

@@ -2,10 +2,20 @@
 
 from ferrule._compiler import Expr
 from ferrule._errors import ProgramError
+from ferrule._onnx.arrays import Array, resolve_positions, where
 from ferrule._onnx.context import Context, Integers, Size, converts, normalize_axis, product
-
-# No axis is this long. Exporters write INT64_MAX for "to the end", and sums with that overflow.
-_BEYOND_ANY_AXIS = 2**60
+from ferrule._onnx.sizes import (
+    BEYOND_ANY_AXIS,
+    ChosenAxes,
+    as_vector,
+    count_steps,
+    known_integers,
+    known_sizes,
+    length_of,
+    read_sizes,
+    require_positive,
+    sizes_from,
+)
 
 
 @converts("Concat")
@@ -26,14 +36,57 @@ def gather_elements(c: Context, x: Expr, indices: Expr, *, axis: int = 0) -> Exp
     offset = c.call("sizes", values=[0], shape=[])
     for each, count in enumerate(c.shape(indices)):
         if each == along:
-            # Looking the indices up in 0, 1, ... checks their range and resolves negative ones.
-            position = c.call("gather", c.call("iota", size=shape[each]), indices, axis=0)
+            position = resolve_positions(Array(c, indices), shape[each]).expr
         else:
             c.require_at_most(count, shape[each])
             position = c.reshape(c.call("iota", size=count), [count, *[1] * (x.rank - each - 1)])
         scaled = c.call("mul", offset, c.call("sizes", values=[shape[each]], shape=[]))
         offset = c.call("add", scaled, position)
     return c.call("gather", c.reshape(x, [product(shape)]), offset, axis=0)
+
+
+@converts("GatherND")
+def gather_nd(c: Context, x: Expr, indices: Expr, *, batch_dims: int = 0) -> Expr:
+    rows, positions, row_shape = _address_rows(Array(c, x), Array(c, indices), batch_dims)
+    return rows.take(positions).reshape([*positions.shape, *row_shape]).expr
+
+
+@converts("ScatterND")
+def scatter_nd(
+    c: Context, x: Expr, indices: Expr, updates: Expr, *, reduction: bytes = b"none"
+) -> Expr:
+    if reduction != b"none":
+        raise ProgramError(f"reduction must be 'none', got {reduction!r}")
+    rows, positions, row_shape = _address_rows(Array(c, x), Array(c, indices), 0)
+    expected = [*positions.shape, *row_shape]
+    if updates.rank != len(expected):
+        raise ProgramError(f"the updates must have the shape {expected}, got {c.shape(updates)}")
+    for got, want in zip(c.shape(updates), expected, strict=True):
+        c.require_equal(want, got)
+    count = product(positions.shape)
+    new_rows = c.reshape(updates, [count, product(row_shape)])
+    return rows.apply("scatter_rows", positions.reshape([count]), new_rows).reshape(c.shape(x)).expr
+
+
+def _address_rows(x: Array, indices: Array, batch_axes: int) -> tuple[Array, Array, list[Size]]:
+    """`x` as a matrix, the row of it that each index tuple names, and the true shape of a row."""
+    c, shape = x.c, x.shape
+    if not 0 <= batch_axes < indices.expr.rank:
+        raise ProgramError(f"the indices must have a rank above {batch_axes}")
+    *outer, depth = indices.shape
+    if not isinstance(depth, int) or batch_axes + depth > len(shape):
+        raise ProgramError(f"tuples of {depth} indices cannot address the shape {shape}")
+    row = indices.like(0).apply("broadcast", shape=outer)
+    for axis, size in enumerate(shape[: batch_axes + depth]):
+        if axis < batch_axes:
+            c.require_equal(size, outer[axis])
+            position = Array.iota(c, size, len(outer) - axis - 1)
+        else:
+            given = indices.narrow(axis - batch_axes, 1, axis=-1).reshape(outer)
+            position = resolve_positions(given, size)
+        row = row * size + position
+    row_shape = shape[batch_axes + depth :]
+    return x.reshape([product(shape[: batch_axes + depth]), product(row_shape)]), row, row_shape
 
 
 @converts("Slice")
@@ -45,18 +98,60 @@ def slice_(
     axes: Integers | None = None,
     steps: Integers | None = None,
 ) -> Expr:
-    begins, stops = c.sizes(starts, "the starts"), c.sizes(ends, "the ends")
-    sliced = c.axes(range(len(begins)) if axes is None else axes, x.rank)
-    strides = [1] * len(begins) if steps is None else c.integers(steps, "the steps")
+    count = length_of(as_vector(c, starts, "the starts"))
+    axes = range(count) if axes is None else axes
+    begins, stops = known_sizes(c, starts, "the starts"), known_sizes(c, ends, "the ends")
+    strides = [1] * count if steps is None else known_integers(c, steps, "the steps")
+    if strides is not None and 0 in strides:
+        raise ProgramError("a step may not be 0")
+    if (
+        begins is None
+        or stops is None
+        or strides is None
+        or known_integers(c, axes, "the axes") is None
+    ):
+        return _computed_slice(Array(c, x), starts, ends, ChosenAxes(c, axes, x.rank), steps).expr
+    sliced = c.axes(axes, x.rank)
     if not len(begins) == len(stops) == len(sliced) == len(strides):
         raise ProgramError("starts, ends, axes and steps must have one length")
-    if 0 in strides:
-        raise ProgramError("a step may not be 0")
 
     ranges: list[tuple[Size, int, Size]] = [(0, 1, size) for size in c.shape(x)]
     for axis, begin, stop, stride in zip(sliced, begins, stops, strides, strict=True):
         ranges[axis] = _resolve_range(c, c.shape(x)[axis], begin, stop, stride)
     return _take_ranges(c, x, ranges)
+
+
+def _computed_slice(
+    x: Array, starts: Integers, ends: Integers, chosen: ChosenAxes, steps: Integers | None
+) -> Array:
+    c = x.c
+
+    def by_axis(given: Integers, role: str, neutral: int) -> Array:
+        return chosen.spread(as_vector(c, given, role, chosen.count), neutral)
+
+    start, end = by_axis(starts, "the starts", 0), by_axis(ends, "the ends", BEYOND_ANY_AXIS)
+    size = Array.of_sizes(c, [x.shape[axis] for axis in chosen.axes])
+    step = (
+        Array.of_sizes(c, [1] * len(chosen.axes))
+        if steps is None
+        else by_axis(steps, "the steps", 1)
+    )
+    backward = (step < 0).cast("int64")
+    start = where(start < 0, start + size, start).clamp(0, size - backward)
+    end = where(end < 0, end + size, end).clamp(-backward, size - backward)
+    count = count_steps(start, end, step)
+
+    if (strides := known_integers(c, step.expr, "the steps")) is not None:
+        firsts, counts = read_sizes(c, start=start.max(0), size=count)
+        for axis, first, stride, kept in zip(chosen.axes, firsts, strides, counts, strict=True):
+            x = x.narrow(first, kept, axis, stride if abs(stride) < BEYOND_ANY_AXIS else 1)
+        return x
+    # The IR's slice has constant steps, so that reads along it vectorise.
+    counts, moves = read_sizes(c, size=count, step_is_nonzero=step.cast("bool").cast("int64"))
+    require_positive(c, moves)
+    for i, (axis, kept) in enumerate(zip(chosen.axes, counts, strict=True)):
+        x = x.take(start.narrow(i, 1) + step.narrow(i, 1) * Array.iota(c, kept), axis)
+    return x
 
 
 def _resolve_range(
@@ -65,21 +160,21 @@ def _resolve_range(
     """The first position, the step and the count of a slice of an axis of `size`."""
     if step > 0:
         # A start past the end gives an empty slice as it is, and a simpler size than if clamped.
-        is_plain = isinstance(start, int) and 0 <= start < _BEYOND_ANY_AXIS
+        is_plain = isinstance(start, int) and 0 <= start < BEYOND_ANY_AXIS
         first = start if is_plain else _clamp_position(c, start, size, 0, size)
         distance = _clamp_position(c, end, size, 0, size) - first
     else:
         first = _clamp_position(c, start, size, 0, size - 1)
         distance = first - _clamp_position(c, end, size, -1, size - 1)
     distance = c.max(distance, 0)
-    if abs(step) >= _BEYOND_ANY_AXIS:
+    if abs(step) >= BEYOND_ANY_AXIS:
         return first, 1, c.min(distance, 1)
     return first, step, c.ceil_div(distance, abs(step))
 
 
 def _clamp_position(c: Context, position: Size, size: Size, low: Size, high: Size) -> Size:
     """Counts a negative position from the end, then clamps it. If they cross, `high` wins."""
-    if isinstance(position, int) and abs(position) >= _BEYOND_ANY_AXIS:
+    if isinstance(position, int) and abs(position) >= BEYOND_ANY_AXIS:
         return high if position > 0 else c.min(low, high)
     is_negative = c.min(c.max(-position, 0), 1)
     return c.min(c.max(position + is_negative * size, low), high)
@@ -107,14 +202,14 @@ def split_(
     along, parts = normalize_axis(axis, x.rank), c.output_count
     total = c.shape(x)[along]
     if split is not None:
-        counts = c.sizes(split, "the split")
+        counts = sizes_from(c, split, "split", parts)
     elif num_outputs is None:
         counts = [c.floor_div(total, parts)] * parts
     else:
         each = c.ceil_div(total, parts)
         counts = [*[each] * (parts - 1), total - each * (parts - 1)]
-    if len(counts) != parts or num_outputs not in (None, parts):
-        raise ProgramError(f"it has {parts} outputs for {num_outputs or len(counts)} parts")
+    if num_outputs not in (None, parts):
+        raise ProgramError(f"it has {parts} outputs for {num_outputs} parts")
     c.require_equal(sum(counts), total)
 
     ranges: list[tuple[Size, int, Size]] = [(0, 1, size) for size in c.shape(x)]

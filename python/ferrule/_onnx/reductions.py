@@ -1,11 +1,13 @@
 """Reductions, and the normalisations that are built on them."""
 
+import math
 from collections.abc import Callable
 
 from onnx import TensorProto
 
 from ferrule._compiler import Expr
 from ferrule._errors import ProgramError
+from ferrule._onnx.arrays import Array, where
 from ferrule._onnx.context import (
     CONVERTERS,
     Context,
@@ -16,23 +18,36 @@ from ferrule._onnx.context import (
     number,
 )
 
-_Step = Callable[[Context, Expr], Expr]
+_Reduce = Callable[[Array, list[int]], Array]
 
 
-def _unchanged(_: Context, x: Expr) -> Expr:
-    return x
+def _real(x: Array) -> Array:
+    return x if x.expr.dtype.startswith("float") else x.cast("float64")
 
 
-def _square(c: Context, x: Expr) -> Expr:
-    return c.call("mul", x, x)
+def _sum(x: Array, axes: list[int]) -> Array:
+    return x.apply("reduce_sum", axes=axes)
 
 
-def _widen(c: Context, x: Expr) -> Expr:
+def _sum_of_squares(x: Array, axes: list[int]) -> Array:
+    return _sum(x * x, axes)
+
+
+def _mean(x: Array, axes: list[int]) -> Array:
     """A sum of 32-bit integers may wrap, though their mean always fits."""
-    return c.cast(x, "int64") if x.dtype in ("int32", "uint32") else x
+    wide = x.cast("int64") if x.expr.dtype in ("int32", "uint32") else x
+    return wide.apply("mean", axes=axes)
 
 
-def _reduction(op: str, before: _Step = _unchanged, after: _Step = _unchanged) -> Converter:
+def _log_sum_exp(x: Array, axes: list[int]) -> Array:
+    """Takes the maximum out so that no term overflows, unless it is itself infinite."""
+    x = _real(x)
+    peak = x.apply("reduce_max", axes=axes)
+    shift = where(abs(peak) < math.inf, peak, 0)
+    return _sum((x - shift).apply("exp"), axes).apply("log") + shift
+
+
+def _reduction(reduce: _Reduce) -> Converter:
     def convert(
         c: Context,
         x: Expr,
@@ -44,8 +59,7 @@ def _reduction(op: str, before: _Step = _unchanged, after: _Step = _unchanged) -
         reduced = [] if axes is None else sorted(c.axes(axes, x.rank))
         if not reduced and not noop_with_empty_axes:
             reduced = list(range(x.rank))
-        result = after(c, c.call(op, before(c, x), axes=reduced) if reduced else before(c, x))
-        result = c.cast(result, x.dtype)
+        result = reduce(Array(c, x), reduced).cast(x.dtype).expr
         if keepdims or not reduced:
             return result
         return c.reshape(result, [n for axis, n in enumerate(c.shape(x)) if axis not in reduced])
@@ -68,35 +82,44 @@ def _softmax(op: str) -> Converter:
 
 CONVERTERS.update(
     LogSoftmax=_softmax("log_softmax"),
-    ReduceL1=_reduction("reduce_sum", before=lambda c, x: c.call("abs", x)),
-    ReduceL2=_reduction("reduce_sum", before=_square, after=lambda c, x: c.call("sqrt", x)),
-    ReduceMax=_reduction("reduce_max"),
-    ReduceMean=_reduction("mean", before=_widen),
-    ReduceMin=_reduction("reduce_min"),
-    ReduceProd=_reduction("reduce_prod"),
-    ReduceSum=_reduction("reduce_sum"),
-    ReduceSumSquare=_reduction("reduce_sum", before=_square),
+    ReduceL1=_reduction(lambda x, axes: _sum(abs(x), axes)),
+    ReduceL2=_reduction(lambda x, axes: _sum_of_squares(_real(x), axes).apply("sqrt")),
+    ReduceLogSum=_reduction(lambda x, axes: _sum(_real(x), axes).apply("log")),
+    ReduceLogSumExp=_reduction(_log_sum_exp),
+    ReduceMax=_reduction(lambda x, axes: x.apply("reduce_max", axes=axes)),
+    ReduceMean=_reduction(_mean),
+    ReduceMin=_reduction(lambda x, axes: x.apply("reduce_min", axes=axes)),
+    ReduceProd=_reduction(lambda x, axes: x.apply("reduce_prod", axes=axes)),
+    ReduceSum=_reduction(_sum),
+    ReduceSumSquare=_reduction(_sum_of_squares),
     Softmax=_softmax("softmax"),
 )
 
 
-@converts("CumSum")
-def cumulative_sum(
-    c: Context, x: Expr, axis: Expr, *, exclusive: int = 0, reverse: int = 0
-) -> Expr:
-    """Sums each prefix afresh, so the time is quadratic in the length of the axis."""
-    axes, shape = c.axes(axis, x.rank), c.shape(x)
-    if len(axes) != 1:
-        raise ProgramError(f"expected one axis, got {axes}")
-    [along] = axes
-    positions, trailing = c.shared(c.call("iota", size=shape[along])), [1] * (x.rank - along - 1)
-    source = c.reshape(positions, [shape[along], *trailing])
-    destination = c.reshape(positions, [shape[along], 1, *trailing])
-    pair = (destination, source) if reverse else (source, destination)
-    counts = c.call("lt" if exclusive else "le", *pair)
-    spread = c.reshape(x, [*shape[:along], 1, *shape[along:]])
-    terms = c.call("select", counts, spread, number(0, x.dtype))
-    return c.reshape(c.call("reduce_sum", terms, axes=[along + 1]), shape)
+def _cumulative(op: str, identity: int) -> Converter:
+    def convert(c: Context, x: Expr, axis: Expr, *, exclusive: int = 0, reverse: int = 0) -> Expr:
+        axes = c.axes(axis, x.rank)
+        if len(axes) != 1:
+            raise ProgramError(f"expected one axis, got {axes}")
+        [along], shape = axes, c.shape(x)
+        size = shape[along]
+
+        def orient(terms: Array) -> Array:
+            return terms.narrow(size - 1, size, along, step=-1) if reverse else terms
+
+        terms = orient(Array(c, x))
+        if exclusive:
+            shape[along] = 1
+            first = terms.like(identity).apply("broadcast", shape=shape)
+            terms = first.apply("concat", terms, axis=along).narrow(0, size, along)
+        return orient(terms.apply(op, axis=along)).expr
+
+    return convert
+
+
+CONVERTERS.update(
+    CumProd=_cumulative("cumulative_prod", 1), CumSum=_cumulative("cumulative_sum", 0)
+)
 
 
 @converts("LayerNormalization")
@@ -139,7 +162,7 @@ def rms_normalization(
 
 
 def _root_mean_square(c: Context, x: Expr, axes: list[int], epsilon: float) -> Expr:
-    mean_square = c.call("mean", _square(c, x), axes=axes)
+    mean_square = c.call("mean", c.call("mul", x, x), axes=axes)
     return c.call("sqrt", c.call("add", mean_square, number(epsilon, x.dtype)))
 
 

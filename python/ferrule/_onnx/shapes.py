@@ -2,7 +2,9 @@
 
 from ferrule._compiler import Expr
 from ferrule._errors import ProgramError
+from ferrule._onnx.arrays import Array, where
 from ferrule._onnx.context import Context, Integers, Size, converts, product
+from ferrule._onnx.sizes import as_vector, known_sizes, length_of, read_sizes, sizes_from
 
 
 @converts("Shape")
@@ -18,7 +20,9 @@ def size_(c: Context, x: Expr) -> Expr:
 
 @converts("Reshape")
 def reshape(c: Context, x: Expr, shape: Expr, *, allowzero: int = 0) -> Expr:
-    old, new = c.shape(x), c.sizes(shape, "the shape")
+    old, new = c.shape(x), known_sizes(c, shape, "the shape")
+    if new is None:
+        return c.reshape(x, _computed_shape(c, old, as_vector(c, shape, "the shape"), allowzero))
     if not allowzero:
         if 0 in new[len(old) :]:
             raise ProgramError(f"the shape {new} copies a size that {old} does not have")
@@ -28,6 +32,20 @@ def reshape(c: Context, x: Expr, shape: Expr, *, allowzero: int = 0) -> Expr:
     if -1 in new:
         new[new.index(-1)] = _remaining_size(c, old, [size for size in new if size != -1])
     return c.reshape(x, new)
+
+
+def _computed_shape(c: Context, old: list[Size], new: Array, allowzero: int) -> list[Size]:
+    """Resolves 0 and -1 as the model runs. A second -1 stays, and is refused as negative."""
+    if not allowzero:
+        copied = [*old, *[0] * length_of(new)][: length_of(new)]
+        new = where(new.equals(0), Array.of_sizes(c, copied), new)
+    # Zeros on both sides cancel, so that -1 means the same for an empty batch.
+    sizes = Array.of_sizes(c, old)
+    total = where(new.equals(0).reduce("max"), sizes.max(1), sizes).reduce("prod")
+    is_open = new.equals(-1)
+    is_inferred = is_open & is_open.cast("int64").reduce("sum").equals(1)
+    [shape] = read_sizes(c, size=where(is_inferred, total / new.max(1).reduce("prod"), new))
+    return shape
 
 
 def _copy_if_zero(c: Context, size: Size, old: Size) -> Size:
@@ -91,14 +109,12 @@ def transpose(c: Context, x: Expr, *, perm: list[int] | None = None) -> Expr:
 
 @converts("Expand")
 def expand(c: Context, x: Expr, shape: Expr) -> Expr:
-    return c.call("broadcast", x, shape=c.sizes(shape, "the shape"))
+    return c.call("broadcast", x, shape=sizes_from(c, shape, "shape"))
 
 
 @converts("Tile")
 def tile(c: Context, x: Expr, repeats: Expr) -> Expr:
-    shape, counts = c.shape(x), c.sizes(repeats, "the repeats")
-    if len(counts) != x.rank:
-        raise ProgramError(f"expected {x.rank} repeats, got {counts}")
+    shape, counts = c.shape(x), sizes_from(c, repeats, "repeats", x.rank)
     pairs = list(zip(counts, shape, strict=True))
     spaced = c.reshape(x, [each for size in shape for each in (1, size)])
     copies = c.call("broadcast", spaced, shape=[each for pair in pairs for each in pair])
