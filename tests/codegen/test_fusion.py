@@ -206,7 +206,9 @@ def test_mixed_dtypes(expression):
     ],
 )
 def test_sizes_of_0_and_1_that_are_known_when_compiling(expression, shape):
-    check_fusion(expression, x=f"f32[{shape}]")
+    # With no elements to read the result is a constant, and a maximum of one row is that row.
+    is_trivial = "0" in shape or (shape[0] == "1" and "reduce_max" in expression)
+    check_fusion(expression, kernels=0 if is_trivial else 1, x=f"f32[{shape}]")
 
 
 def test_results_that_nothing_computes_need_no_kernel():
