@@ -157,12 +157,13 @@ class FunctionEmitter {
     }
     if (const auto* kernel = value.as<ir::Kernel>()) return emit_launch(*kernel, facts);
     const ir::Call& call = *value.as<ir::Call>();
+    if (call.op == &ops::kShape)
+      return;  // Made where it is first needed; a branch needs only its size.
     const Registers results = code_.define(binding.vars);
     if (call.op->dialect == ir::Dialect::kControl) return emit_record(call, results);
 
     const ir::OpArgs args(call, facts);
-    if (call.op == &ops::kShape)
-      return code_.emit(Opcode::kMakeShape, {results[0], code_.integers(args.dims("dims"))});
+
     if (call.op == &ops::kView) {
       return code_.emit(Opcode::kView, {results[0], object(call.args[0]), object(call.args[1]),
                                         code_.integer(args.dim("offset")),
@@ -256,7 +257,9 @@ class FunctionEmitter {
   int64_t object(const Expr& atom) {
     if (code_.is_defined(atom)) return code_.object(atom);
     const int64_t result = code_.define(atom);
-    if (atom->as<ir::Global>() != nullptr) {
+    if (const auto* shape = atom->type.as<ir::ShapeType>()) {
+      code_.emit(Opcode::kMakeShape, {result, code_.integers(shape->dims)});
+    } else if (atom->as<ir::Global>() != nullptr) {
       code_.emit(Opcode::kMakeRecord,
                  {result, program_.function_number(atom->name()), Registers()});
     } else {
