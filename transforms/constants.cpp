@@ -3,26 +3,27 @@
 #include <algorithm>
 
 #include "ir/ops/ops.h"
-#include "transforms/blocks.h"
 
 namespace ferrule::transforms {
 
 using namespace ir;
 
-Constants::Constants(const Block& block) {
-  for_each_binding(block, [&](const Binding& binding) {
-    if (!binding.value->is_tensor_call()) return;
+void Constants::add(const Block& block, bool sure_to_run) {
+  for (const Binding& binding : block.bindings) {
+    for (const Region& region : binding.value->regions()) add(region.body, false);
     const auto* call = binding.value->as<Call>();
+    // What can fail must not leave its branch.
+    if (!binding.value->is_tensor_call() || (call->op == &ops::kGather && !sure_to_run)) continue;
     bool closed = std::ranges::all_of(call->args, [&](const Expr& arg) { return contains(arg); });
     for_each_dim(call->attributes, [&](const Dim& dim) { closed = closed && dim.constant(); });
-    if (!closed) return;
+    if (!closed) continue;
 
     const int64_t count = binding.value->tensor().element_count().offset();
     int64_t substance =
         call->op == &ops::kPack || call->op->fusion == Fusion::kContraction ? count : 0;
     for (const Expr& arg : call->args) substance += std::min(substance_of(arg), count - substance);
     substance_.emplace(binding.vars[0], substance);
-  });
+  }
 }
 
 bool Constants::is_worth_storing(const Expr& atom) const {

@@ -9,7 +9,7 @@ namespace ferrule::transforms {
 /// The values of a block in ANF that follow from constants alone.
 class Constants {
  public:
-  explicit Constants(const ir::Block& block);
+  explicit Constants(const ir::Block& block) { add(block, true); }
 
   bool contains(const ir::Expr& atom) const {
     return atom->as<ir::Constant>() != nullptr || substance_.contains(atom);
@@ -19,6 +19,7 @@ class Constants {
   bool is_worth_storing(const ir::Expr& atom) const;
 
  private:
+  void add(const ir::Block& block, bool sure_to_run);
   int64_t substance_of(const ir::Expr& atom) const;
 
   /// How many elements of each variable may be more than copies and simple functions of the rest.

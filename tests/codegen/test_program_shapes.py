@@ -55,3 +55,17 @@ def test_constant_matrices_are_packed_when_compiling(matrix):
     check_fusion(expression, x="f32[b, n, 2]")
     executable = ferrule.compile(module_of(expression, x="f32[b, n, 2]"))
     assert executable._native.launches()[0][1] == "matmul_packed"
+
+
+def test_a_constant_that_fails_fails_only_if_its_branch_is_taken():
+    vm = ferrule.VM(
+        ferrule.compile(
+            ferrule.parse("""
+            fn @main(%take: bool[]) {
+              return if %take { return gather(f32[2](1, 2), i64(5), axis=0) } else { return f32(3) }
+            }""")
+        )
+    )
+    assert vm(np.False_) == 3
+    with pytest.raises(ferrule.InputError, match="index 5"):
+        vm(np.True_)
