@@ -95,14 +95,12 @@ Dim SizeFacts::new_index(const Dim& extent) {
 void SizeFacts::assume(const Condition& condition) {
   const Dim lhs = simplify(condition.lhs);
   const Dim rhs = simplify(condition.rhs);
+  // Once a symbol is gone, the two sides simplify to the same thing.
+  const bool equates = condition.relation == Relation::kEqual;
+  if (equates && (eliminate(rhs, lhs) || eliminate(lhs, rhs))) return;
   assumed_.push_back({condition.relation, lhs, rhs});
-  if (condition.relation == Relation::kLessEqual) {
-    assume_nonnegative(rhs - lhs);
-  } else if (condition.relation == Relation::kEqual && !eliminate(rhs, lhs) &&
-             !eliminate(lhs, rhs)) {
-    assume_nonnegative(rhs - lhs);
-    assume_nonnegative(simplify(lhs - rhs));
-  }
+  if (condition.relation != Relation::kBroadcastable) assume_nonnegative(rhs - lhs);
+  if (equates) assume_nonnegative(simplify(lhs - rhs));
 }
 
 void SizeFacts::assume_nonnegative(const Dim& dim) {
