@@ -67,8 +67,15 @@ class BuiltinCall {
 
 // clang-format off
 #define FERRULE_BUILTINS(X)                                                                        \
-  X(read_sizes) /* (x): the elements of an int64 tensor, as a shape */                             \
-  X(append)     /* (buffer, part; axis, length): `length` positions of buffer, part, spare room */
+  X(read_sizes)        /* (x): the elements of an int64 tensor, as a shape */                      \
+  X(append)            /* (buffer, part; axis, length): buffer up to `length`, part, spare room */ \
+  X(nonzero)           /* (mask): the positions at which a bool vector is true */                  \
+  X(cumulative_sum)    /* (x; axis): running totals */                                             \
+  X(cumulative_prod)   /* (x; axis): running products */                                           \
+  X(top_k)             /* (x; k, largest): values and positions along the last axis, best first */ \
+  X(order_rows)        /* (matrix): the positions of its rows in lexicographic order */            \
+  X(scatter_rows)      /* (matrix, positions, rows): the matrix with those rows replaced */        \
+  X(suppress_overlaps) /* (boxes, scores, mask, limit, threshold): [batch, class, box] rows */
 // clang-format on
 
 namespace builtins {
@@ -80,6 +87,6 @@ FERRULE_BUILTINS(X)
 using Builtin = void (*)(BuiltinCall& call);
 
 /// Null if there is none of that name.
-Builtin find_builtin(std::string_view name);
+Builtin find_builtin(std::string_view wanted);
 
 }  // namespace ferrule::vm

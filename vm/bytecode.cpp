@@ -2,8 +2,11 @@
 
 #include <algorithm>
 #include <iomanip>
+#include <set>
+#include <utility>
 
 #include "vm/error.h"
+#include "vm/metadata.h"
 #include "vm/tensor.h"
 
 namespace ferrule::vm {
@@ -14,6 +17,7 @@ using enum OperandKind;
 bool is_list(OperandKind kind) { return kind == kIntegers || kind == kObjects; }
 
 struct Instruction {
+  int64_t offset;
   Opcode opcode;
   std::vector<std::span<const int64_t>> operands;
 
@@ -34,10 +38,11 @@ std::vector<Instruction> decode(const format::Function& function) {
   };
   std::vector<Instruction> instructions;
   while (!code.empty()) {
+    const int64_t offset = code.data() - function.code()->data();
     const auto opcode = static_cast<uint64_t>(take(1)[0]);
     if (opcode >= opcodes().size()) reject(function, "has an unknown opcode");
     Instruction& instruction =
-        instructions.emplace_back(Instruction{static_cast<Opcode>(opcode), {}});
+        instructions.emplace_back(Instruction{offset, static_cast<Opcode>(opcode), {}});
     for (const OperandKind kind : instruction.info().operands) {
       instruction.operands.push_back(take(is_list(kind) ? take(1)[0] : 1));
     }
@@ -46,7 +51,7 @@ std::vector<Instruction> decode(const format::Function& function) {
 }
 
 bool in_range(OperandKind kind, uint64_t word, const format::Program& program,
-              const format::Function& function) {
+              const format::Function& function, std::span<const Instruction> instructions) {
   switch (kind) {
     case kInteger:
     case kIntegers: return word < function.integer_registers();
@@ -57,8 +62,36 @@ bool in_range(OperandKind kind, uint64_t word, const format::Program& program,
     case kWeight: return word < program.weights()->size();
     case kCheckSite: return word < function.checks()->size();
     case kLaunchSite: return word < function.launches()->size();
+    case kBuiltinSite: return word < count(function.builtins());
+    case kFunction: return word < program.functions()->size();
+    case kTarget:
+      return std::ranges::binary_search(instructions, static_cast<int64_t>(word), {},
+                                        &Instruction::offset);
   }
   return false;
+}
+
+// Whether the lists of an instruction whose operands are in range have the lengths that they must.
+bool has_right_arity(const Instruction& instruction, const format::Program& program,
+                     const format::Function& function) {
+  const auto& operands = instruction.operands;
+  const auto calls = [&](int64_t position, size_t arguments, size_t results) {
+    const format::Function& callee = *program.functions()->Get(position);
+    return callee.arity() == arguments && callee.result_count() == results;
+  };
+  switch (instruction.opcode) {
+    case Opcode::kReturn: return operands[0].size() == function.result_count();
+    case Opcode::kMove: return operands[0].size() == operands[1].size();
+    case Opcode::kCall: return calls(operands[1][0], operands[2].size(), operands[0].size());
+    case Opcode::kTailCall:
+      return calls(operands[0][0], operands[1].size(), function.result_count());
+    default: return true;
+  }
+}
+
+bool falls_through(Opcode opcode) {
+  return opcode != Opcode::kReturn && opcode != Opcode::kJump && opcode != Opcode::kTailCall &&
+         opcode != Opcode::kTailCallClosure;
 }
 
 std::string spell(OperandKind kind, int64_t word, const format::Program& program,
@@ -76,6 +109,9 @@ std::string spell(OperandKind kind, int64_t word, const format::Program& program
       return concatenate('(', function.checks()->Get(position)->condition()->str(), ')');
     case kLaunchSite:
       return program.kernels()->Get(function.launches()->Get(position)->kernel())->str();
+    case kBuiltinSite: return function.builtins()->Get(position)->name()->str();
+    case kFunction: return "@" + program.functions()->Get(position)->name()->str();
+    case kTarget: return concatenate('L', word);
   }
   return {};
 }
@@ -107,23 +143,29 @@ void verify_bytecode(const format::Program& program, const format::Function& fun
   for (const Instruction& instruction : instructions) {
     for (size_t i = 0; i < instruction.operands.size(); ++i) {
       const bool valid = std::ranges::all_of(instruction.operands[i], [&](int64_t word) {
-        return in_range(instruction.info().operands[i], word, program, function);
+        return in_range(instruction.info().operands[i], word, program, function, instructions);
       });
       if (!valid) reject(function, concatenate("has a bad operand of ", instruction.info().name));
     }
-    if (instruction.opcode == Opcode::kReturn &&
-        instruction.operands[0].size() != function.outputs()->size()) {
-      reject(function, "returns the wrong number of results");
+    if (!has_right_arity(instruction, program, function)) {
+      reject(function, concatenate("has the wrong number of values in ", instruction.info().name));
     }
   }
-  if (instructions.empty() || instructions.back().opcode != Opcode::kReturn) {
-    reject(function, "does not end in a return");
+  if (instructions.empty() || falls_through(instructions.back().opcode)) {
+    reject(function, "runs off its end");
   }
 }
 
 std::string disassemble(const format::Program& program, const format::Function& function) {
+  const std::vector<Instruction> instructions = decode(function);
+  std::set<int64_t> targets;
+  for (const Instruction& instruction : instructions) {
+    if (instruction.info().operands.back() == kTarget)
+      targets.insert(instruction.operands.back()[0]);
+  }
   std::ostringstream text;
-  for (const Instruction& instruction : decode(function)) {
+  for (const Instruction& instruction : instructions) {
+    if (targets.contains(instruction.offset)) text << 'L' << instruction.offset << ":\n";
     text << std::left << std::setw(17) << instruction.info().name;
     for (size_t i = 0; i < instruction.operands.size(); ++i) {
       const OperandKind kind = instruction.info().operands[i];

@@ -100,7 +100,7 @@ void encode(Opcode opcode, std::initializer_list<Operand> operands, std::vector<
 /// interpreter relies on this, and checks only what depends on the contents of registers.
 void verify_bytecode(const format::Program& program, const format::Function& function);
 
-/// One line for each instruction of a verified function.
+/// One line for each instruction of a verified function, and one for each jump's target.
 std::string disassemble(const format::Program& program, const format::Function& function);
 
 }  // namespace ferrule::vm

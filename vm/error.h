@@ -35,4 +35,10 @@ class Error : public std::runtime_error {
   ErrorKind kind_;
 };
 
+/// For what the verifier cannot see, such as a register that holds the wrong kind of object.
+template <typename... Parts>
+[[noreturn, gnu::noinline]] void faulty_bytecode(const Parts&... what) {
+  throw Error(ErrorKind::kRun, "the bytecode is faulty: ", what...);
+}
+
 }  // namespace ferrule::vm

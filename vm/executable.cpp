@@ -1,11 +1,16 @@
 #include "vm/executable.h"
 
+#include <algorithm>
+
 #include "vm/bytecode.h"
 #include "vm/error.h"
 #include "vm/image.h"
 
 namespace ferrule::vm {
 namespace {
+
+// Tables nest only as deep as tuple types do.
+constexpr uint32_t kDeepestTable = 1024;
 
 void expect(bool sound, std::string_view what) {
   if (!sound) throw Error(ErrorKind::kFormat, "it is damaged: ", what, " is not valid");
@@ -16,6 +21,84 @@ bool is_aligned(const flatbuffers::Vector<int64_t>& words) {
   return words.size() == 0 || reinterpret_cast<uintptr_t>(words.Data()) % alignof(int64_t) == 0;
 }
 
+void verify_parameters(const format::Program& program, const Parameters* parameters,
+                       int64_t symbols) {
+  for (const format::Parameter* parameter : items(parameters)) {
+    expect(parameter->type() <= ElementType::MAX && parameter->kind() <= format::ValueKind::MAX &&
+               (parameter->kind() != format::ValueKind::Data ||
+                parameter->data() < count(program.data_types())),
+           "a parameter's type");
+    for (const format::Size* size : *parameter->shape()) {
+      expect(size->symbol() < symbols, "a parameter's shape");
+    }
+    verify_parameters(program, parameter->fields(), symbols);
+  }
+}
+
+void verify_state(const format::StateSlot& slot, const Parameters& parameters, uint64_t position) {
+  const auto is = [&](uint64_t at, format::ValueKind kind) {
+    return at < parameters.size() && parameters.Get(at)->kind() == kind;
+  };
+  expect(is(position, format::ValueKind::Tensor), "a state");
+  if (slot.growing_axis() < 0) return;
+  expect(std::cmp_less(slot.growing_axis(), parameters.Get(position)->shape()->size()) &&
+             is(position + 1, format::ValueKind::Shape),
+         "a growing state");
+}
+
+void verify_function(const format::Program& program, const format::Function& function) {
+  const uint32_t symbols = function.symbols()->size();
+  // Each register is an argument, a symbol, or named by some word of code.
+  const uint64_t words = function.code()->size();
+  expect(function.integer_registers() <= symbols + words &&
+             function.arity() <= function.object_registers() &&
+             function.object_registers() <= function.arity() + words,
+         "a register count");
+  expect(
+      (count(function.inputs()) == 0 || count(function.inputs()) == function.arity()) &&
+          (count(function.outputs()) == 0 || count(function.outputs()) == function.result_count()),
+      "a signature");
+  verify_parameters(program, function.inputs(), symbols);
+  verify_parameters(program, function.outputs(), symbols);
+  for (const format::StateSlot* slot : items(function.state())) {
+    verify_state(*slot, *function.inputs(), slot->input());
+    verify_state(*slot, *function.outputs(), slot->output());
+  }
+  for (const format::CheckSite* check : *function.checks()) {
+    expect(check->symbols()->size() == check->registers()->size(), "a check");
+    for (const uint32_t symbol : *check->symbols()) expect(symbol < symbols, "a check");
+    for (const uint32_t place : *check->registers()) {
+      expect(place < function.integer_registers(), "a check");
+    }
+  }
+  for (const format::LaunchSite* launch : *function.launches()) {
+    expect(launch->kernel() < program.kernels()->size(), "a kernel's number");
+  }
+  expect(is_aligned(*function.code()), "the place of the bytecode");
+  verify_bytecode(program, function);
+}
+
+Routine prepare(const format::Function& function) {
+  Routine routine{.function = &function,
+                  .code = function.code()->data(),
+                  .arity = function.arity(),
+                  .result_count = function.result_count(),
+                  .integer_registers = function.integer_registers(),
+                  .object_registers = function.object_registers()};
+  for (const format::LaunchSite* site : *function.launches()) {
+    routine.kernels.push_back(site->kernel());
+  }
+  for (const format::BuiltinSite* site : items(function.builtins())) {
+    const Builtin builtin = find_builtin(site->name()->string_view());
+    if (builtin == nullptr) {
+      throw Error(ErrorKind::kIncompatible, "it needs a newer Ferrule, with the built-in '",
+                  site->name()->str(), "'");
+    }
+    routine.builtins.push_back(builtin);
+  }
+  return routine;
+}
+
 }  // namespace
 
 Executable::Executable(Pages image) : image_(std::move(image)) {
@@ -23,7 +106,8 @@ Executable::Executable(Pages image) : image_(std::move(image)) {
   data_ = sections.data;
   const auto* metadata = reinterpret_cast<const uint8_t*>(sections.metadata.data());
   expect(sections.metadata.size() < FLATBUFFERS_MAX_BUFFER_SIZE, "the size of the metadata");
-  flatbuffers::Verifier verifier(metadata, sections.metadata.size());
+  flatbuffers::Verifier verifier(metadata, sections.metadata.size(), kDeepestTable,
+                                 /*max_tables=*/sections.metadata.size());
   expect(format::VerifyProgramBuffer(verifier), "the metadata");
   program_ = format::GetProgram(metadata);
 
@@ -36,7 +120,15 @@ Executable::Executable(Pages image) : image_(std::move(image)) {
            "a weight's size");
   }
   for (const format::Library* library : *program_->libraries()) bytes_of(*library->data());
-  for (const format::Function* function : *program_->functions()) verify(*function);
+  for (const format::DataType* type : items(program_->data_types())) {
+    for (const format::Variant* variant : *type->variants()) {
+      verify_parameters(*program_, variant->fields(), 0);
+    }
+  }
+  for (const format::Function* function : *program_->functions()) {
+    verify_function(*program_, *function);
+    routines_.push_back(prepare(*function));
+  }
 }
 
 std::shared_ptr<Executable> Executable::load(const std::filesystem::path& path) {
@@ -54,31 +146,10 @@ std::span<std::byte> Executable::bytes_of(const format::Extent& extent) const {
   return data_.subspan(extent.offset(), extent.size());
 }
 
-void Executable::verify(const format::Function& function) const {
-  const uint64_t symbols = function.symbols()->size();
-  const uint64_t inputs = function.inputs()->size();
-  // Each register is an input, a symbol, or named by some word of code.
-  const uint64_t words = function.code()->size();
-  expect(symbols <= function.integer_registers() &&
-             function.integer_registers() <= symbols + words &&
-             inputs <= function.object_registers() && function.object_registers() <= inputs + words,
-         "a register count");
-  for (const auto* parameters : {function.inputs(), function.outputs()}) {
-    for (const format::Parameter* parameter : *parameters) {
-      expect(parameter->type() <= ElementType::MAX, "a parameter's type");
-      for (const format::Size* size : *parameter->shape()) {
-        expect(size->symbol() < static_cast<int64_t>(symbols), "a parameter's shape");
-      }
-    }
-  }
-  for (const format::CheckSite* check : *function.checks()) {
-    for (const uint32_t symbol : *check->symbols()) expect(symbol < symbols, "a check");
-  }
-  for (const format::LaunchSite* launch : *function.launches()) {
-    expect(launch->kernel() < program_->kernels()->size(), "a kernel's number");
-  }
-  expect(is_aligned(*function.code()), "the place of the bytecode");
-  verify_bytecode(*program_, function);
+const Routine& Executable::routine(const format::Function& function) const {
+  const auto found = std::ranges::find(routines_, &function, &Routine::function);
+  if (found == routines_.end()) throw std::logic_error("the function is another executable's");
+  return *found;
 }
 
 const format::Function& Executable::function(std::string_view name) const {

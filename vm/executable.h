@@ -7,13 +7,26 @@
 #include <string_view>
 #include <vector>
 
-#include "vm/format_generated.h"
+#include "vm/builtins.h"
 #include "vm/kernel_abi.h"
 #include "vm/memory.h"
+#include "vm/metadata.h"
 #include "vm/native_library.h"
 #include "vm/tensor.h"
 
 namespace ferrule::vm {
+
+/// A function as the interpreter wants it, with nothing left to look up.
+struct Routine {
+  const format::Function* function = nullptr;
+  const int64_t* code = nullptr;
+  size_t arity = 0;
+  size_t result_count = 0;
+  size_t integer_registers = 0;
+  size_t object_registers = 0;
+  std::vector<uint32_t> kernels = {};  ///< For each launch site.
+  std::vector<Builtin> builtins = {};  ///< For each built-in site.
+};
 
 /// A compiled model: the bytes of a .fvm file, verified. Immutable, so threads and VMs share it.
 class Executable {
@@ -27,19 +40,21 @@ class Executable {
   std::span<const std::byte> image() const { return image_.bytes(); }
   const format::Program& program() const { return *program_; }
   const format::Function& function(std::string_view name) const;
-  const Tensor& weight(size_t position) const { return weights_[position]; }
+  std::span<const Routine> routines() const { return routines_; }
+  const Routine& routine(const format::Function& function) const;
+  std::span<const Tensor> weights() const { return weights_; }
 
   /// Loads the native code on first use. Throws if the host can run none of it.
   std::span<const KernelFunction> kernels() const;
 
  private:
   std::span<std::byte> bytes_of(const format::Extent& extent) const;
-  void verify(const format::Function& function) const;
 
   Pages image_;
   std::span<std::byte> data_;
   const format::Program* program_;
   std::vector<Tensor> weights_;
+  std::vector<Routine> routines_;
 
   mutable std::mutex loading_;
   mutable std::unique_ptr<NativeLibrary> library_;

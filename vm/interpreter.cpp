@@ -1,7 +1,8 @@
 #include "vm/interpreter.h"
 
 #include <algorithm>
-#include <cstring>
+#include <tuple>
+#include <type_traits>
 #include <utility>
 
 #include "vm/error.h"
@@ -10,187 +11,337 @@
 namespace ferrule::vm {
 namespace {
 
-// Handing work to another thread costs several hundred cycles, so no piece is smaller than this.
-constexpr int64_t kGrainCycles = 3000;
+using enum OperandKind;
 
-[[noreturn]] void overflow() {
-  throw Error(ErrorKind::kResource, "the inputs are so large that a size overflows 64 bits");
-}
+// What the watchdog is told that a call, a jump or a launch costs at the least.
+constexpr int64_t kStepCycles = 100;
 
-void set_storage(Tensor& storage, std::byte* data, int64_t bytes, std::shared_ptr<void> owner) {
-  storage.type = ElementType::U8;
-  storage.shape.assign(1, bytes);
-  storage.data = data;
-  storage.owner = std::move(owner);
+// Applies `fetch` to each register. `items` only ever grows, so this seldom allocates.
+template <typename Item, typename Fetch>
+std::span<const Item> gather(Words registers, std::vector<Item>& items, Fetch fetch) {
+  if (items.size() < registers.size()) items.resize(registers.size());
+  std::ranges::transform(registers, items.begin(), fetch);
+  return {items.data(), registers.size()};
 }
 
 }  // namespace
 
 Interpreter::Interpreter(const Executable& executable, ThreadPool& pool)
-    : executable_(executable), kernels_(executable.kernels()), pool_(pool), faults_(pool.size()) {}
+    : routines_(executable.routines()), kernels_(executable.kernels()), launcher_(pool, heap_) {
+  for (const Tensor& weight : executable.weights()) {
+    weights_.push_back(hold(heap_, heap_.view(weight.type, weight.shape, weight.data)));
+  }
+}
 
-std::vector<Tensor> Interpreter::run(const format::Function& function,
-                                     std::span<const Tensor> inputs) {
-  function_ = &function;
-  integers_.resize(function.integer_registers());
-  objects_.resize(function.object_registers());
-  bind_inputs(function, inputs, std::span(integers_).first(function.symbols()->size()));
-  std::ranges::copy(inputs, objects_.begin());
-  arena_in_use_ = false;
+void Interpreter::run(const Routine& routine, std::vector<Ref<>>& values) {
+  try {
+    values.reserve(routine.result_count);
+    std::ranges::transform(values, stack_.stage(values.size()), &Ref<>::release);
+    values.clear();
+    tail_call(routine);
+    dispatch();
+  } catch (...) {
+    stack_.unwind();
+    trim();  // Whatever went wrong may have made the arena outsized.
+    throw;
+  }
+  for (Object*& result : std::span(stack_.clear(), routine.result_count)) {
+    values.push_back(hold(heap_, std::exchange(result, nullptr)));
+  }
+  stack_.reset();
+}
 
-  for (pc_ = function_->code()->data(); pc_ != nullptr;) {
-    switch (static_cast<Opcode>(word())) {
+void Interpreter::end_call() {
+  heap_.end_call();
+  arena_.end_call();
+  launcher_.scratch().end_call();
+}
+
+void Interpreter::trim() {
+  heap_.trim();
+  arena_.trim();
+  launcher_.scratch().trim();
+}
+
+// Decoding. Each row of the opcode table becomes straight-line code with its handler inlined.
+
+template <OperandKind kKind>
+decltype(auto) Interpreter::decode(const int64_t*& pc) {
+  const int64_t word = *pc++;
+  if constexpr (kKind == kInteger) {
+    return stack_.integers()[word];
+  } else if constexpr (kKind == kObject) {
+    return stack_.objects()[word];
+  } else if constexpr (kKind == kIntegers || kKind == kObjects) {
+    return Words(std::exchange(pc, pc + word), word);
+  } else {
+    return int64_t{word};
+  }
+}
+
+template <auto kHandler, OperandKind... kKinds>
+void Interpreter::step() {
+  const int64_t* pc = pc_ + 1;
+  // Braces, unlike a call, evaluate from left to right.
+  const std::tuple<decltype(decode<kKinds>(pc))...> operands{decode<kKinds>(pc)...};
+  pc_ = pc;
+  if constexpr (std::is_member_function_pointer_v<decltype(kHandler)>) {
+    std::apply([this](auto&... operand) { (this->*kHandler)(operand...); }, operands);
+  } else {
+    std::apply(kHandler, operands);
+  }
+}
+
+[[gnu::flatten]] void Interpreter::dispatch() {
+  while (pc_ != nullptr) {
+    switch (static_cast<Opcode>(*pc_)) {
 #define X(name, ...) \
-  case Opcode::k##name: execute##name(); break;
+  case Opcode::k##name: step<&Interpreter::execute##name, __VA_ARGS__>(); break;
       FERRULE_OPCODES(X)
 #undef X
     }
   }
-  for (Tensor& object : objects_) object.owner.reset();
-  return std::exchange(results_, {});
 }
 
-Interpreter::Words Interpreter::list() {
-  const auto count = static_cast<size_t>(word());
-  return {std::exchange(pc_, pc_ + count), count};
+// Sizes.
+
+void Interpreter::executeLoadInteger(int64_t& result, int64_t value) { result = value; }
+
+void Interpreter::executeAdd(int64_t& result, int64_t a, int64_t b) {
+  if (__builtin_add_overflow(a, b, &result)) size_overflow();
 }
 
-template <typename Operation>
-void Interpreter::arithmetic(Operation operation) {
-  int64_t& result = integer();
-  const int64_t a = integer();
-  const int64_t b = integer();
-  result = operation(a, b);
+void Interpreter::executeMultiply(int64_t& result, int64_t a, int64_t b) {
+  if (__builtin_mul_overflow(a, b, &result)) size_overflow();
 }
 
-template <typename Predicate>
-void Interpreter::require(Predicate holds) {
-  const int64_t a = integer();
-  const int64_t b = integer();
-  const auto site = static_cast<uint32_t>(word());
-  if (!holds(a, b)) throw check_failure(*function_, *function_->checks()->Get(site), integers_);
+void Interpreter::executeFloorDivide(int64_t& result, int64_t a, int64_t b) {
+  result = b <= 1 ? a : a / b - (a % b < 0 ? 1 : 0);
 }
 
-void Interpreter::executeReturn() {
-  for (const int64_t result : list()) results_.push_back(objects_[result]);
-  pc_ = nullptr;
+void Interpreter::executeMinimum(int64_t& result, int64_t a, int64_t b) { result = std::min(a, b); }
+
+void Interpreter::executeMaximum(int64_t& result, int64_t a, int64_t b) { result = std::max(a, b); }
+
+void Interpreter::executeBroadcast(int64_t& result, int64_t a, int64_t b) {
+  result = a != 1 ? a : b;
 }
 
-void Interpreter::executeLoadInteger() {
-  int64_t& result = integer();
-  result = word();
+void Interpreter::executeRequireEqual(int64_t a, int64_t b, int64_t site) const {
+  if (a != b) fail_check(site);
 }
 
-void Interpreter::executeAdd() {
-  arithmetic([](int64_t a, int64_t b) {
-    if (__builtin_add_overflow(a, b, &a)) overflow();
-    return a;
-  });
+void Interpreter::executeRequireAtMost(int64_t a, int64_t b, int64_t site) const {
+  if (a > b) fail_check(site);
 }
 
-void Interpreter::executeMultiply() {
-  arithmetic([](int64_t a, int64_t b) {
-    if (__builtin_mul_overflow(a, b, &a)) overflow();
-    return a;
-  });
+void Interpreter::executeRequireBroadcast(int64_t a, int64_t b, int64_t site) const {
+  if (a != b && a != 1 && b != 1) fail_check(site);
 }
 
-void Interpreter::executeFloorDivide() {
-  arithmetic([](int64_t a, int64_t b) { return b <= 1 ? a : a / b - (a % b < 0 ? 1 : 0); });
+[[gnu::noinline]] void Interpreter::fail_check(int64_t site) const {
+  const format::Function& function = *stack_.routine().function;
+  throw check_failure(function, *function.checks()->Get(site), stack_.integers());
 }
 
-void Interpreter::executeMinimum() { arithmetic(std::ranges::min); }
-
-void Interpreter::executeMaximum() { arithmetic(std::ranges::max); }
-
-void Interpreter::executeBroadcast() {
-  arithmetic([](int64_t a, int64_t b) { return a != 1 ? a : b; });
+void Interpreter::executeLoadSize(int64_t& result, Object* source, int64_t axis) {
+  const auto* shape = try_as<ShapeObject>(source);
+  const Words sizes = shape != nullptr ? shape->sizes() : as<TensorObject>(source).shape();
+  if (static_cast<uint64_t>(axis) >= sizes.size()) faulty_bytecode("an axis is out of range");
+  result = sizes[axis];
 }
 
-void Interpreter::executeRequireEqual() { require(std::equal_to()); }
-
-void Interpreter::executeRequireAtMost() { require(std::less_equal()); }
-
-void Interpreter::executeRequireBroadcast() {
-  require([](int64_t a, int64_t b) { return a == b || a == 1 || b == 1; });
+void Interpreter::executeMakeShape(Register result, Words sizes) {
+  ShapeObject* shape = heap_.shape(sizes.size());
+  std::ranges::transform(sizes, shape->sizes().begin(),
+                         [&](int64_t size) { return stack_.integers()[size]; });
+  assign(result, shape);
 }
 
-void Interpreter::executeLoadWeight() {
-  Tensor& result = object();
-  result = executable_.weight(word());
+// Memory.
+
+void Interpreter::assign(Register destination, Object* value) {
+  heap_.release(std::exchange(destination, value));
 }
 
-void Interpreter::executeMakeShape() {
-  std::vector<int64_t>& shape = object().shape;
-  shape.clear();
-  for (const int64_t size : list()) shape.push_back(integers_[size]);
+void Interpreter::executeLoadWeight(Register result, int64_t weight) {
+  assign(result, Heap::retain(weights_[weight].get()));
 }
 
-void Interpreter::executeAllocStorage() {
-  Tensor& result = object();
-  const int64_t bytes = integer();
-  if (bytes < 0) overflow();
-  std::shared_ptr<void> memory = allocate(bytes);
-  auto* data = static_cast<std::byte*>(memory.get());
-  set_storage(result, data, bytes, std::move(memory));
+void Interpreter::executeAllocStorage(Register result, int64_t bytes) {
+  assign(result, heap_.storage(bytes));
 }
 
-void Interpreter::executeAllocArena() {
-  if (std::exchange(arena_in_use_, true)) return executeAllocStorage();
-  Tensor& result = object();
-  const int64_t bytes = integer();
-  if (bytes < 0) overflow();
-  set_storage(result, arena_.reserve(bytes), bytes, nullptr);
+void Interpreter::executeAllocArena(Register result, int64_t bytes) {
+  assign(result, heap_.arena_storage(arena_.reserve(bytes, heap_), bytes));
 }
 
-void Interpreter::executeView() {
-  Tensor& result = object();
-  const Tensor& storage = object();
-  const Tensor& shape = object();
-  const int64_t offset = integer();
-  const auto type = static_cast<ElementType>(word());
-  const auto bytes = byte_count(type, shape.shape);
-  if (!bytes) overflow();
-  if (storage.data == nullptr || storage.shape.size() != 1 || offset < 0 ||
-      *bytes > storage.shape[0] - offset) {
-    throw Error(ErrorKind::kRun, "a tensor does not fit its storage");
+void Interpreter::executeReuseStorage(Register result, Object* donor, int64_t bytes) {
+  const auto& tensor = as<TensorObject>(donor);
+  // A kernel can work in place only if each element stays where it is.
+  if (!tensor.is_sole_owner() || tensor.data != tensor.storage->data ||
+      bytes > tensor.storage->bytes) {
+    return executeAllocStorage(result, bytes);
   }
-  result.type = type;
-  result.data = storage.data + offset;
-  result.owner = storage.owner;
-  result.shape = shape.shape;
+  tensor.storage->row_bytes = 0;
+  assign(result, Heap::retain(tensor.storage));
 }
 
-void Interpreter::executeLaunch() {
-  const format::LaunchSite& site = *function_->launches()->Get(static_cast<uint32_t>(word()));
-  const int64_t tasks = integer();
-  const int64_t cycles = integer();
-  const auto scratch_each = static_cast<int64_t>(align_up(integer(), kAlignment));
-  buffers_.clear();
-  for (const int64_t buffer : list()) buffers_.push_back(objects_[buffer].data);
-  sizes_.clear();
-  for (const int64_t size : list()) sizes_.push_back(integers_[size]);
-  if (tasks <= 0) return;
+void Interpreter::executeView(Register result, Object* memory, Object* shape, int64_t offset,
+                              int64_t type) {
+  const auto& storage = as<Storage>(memory);
+  const Words sizes = as<ShapeObject>(shape).sizes();
+  const bool starts_inside = offset >= 0 && offset <= storage.bytes;
+  TensorObject* tensor =
+      heap_.view(static_cast<ElementType>(type), sizes, storage.data + (starts_inside ? offset : 0),
+                 storage.is_arena ? nullptr : static_cast<Storage*>(memory));
+  const bool fits = starts_inside && tensor->bytes <= storage.bytes - offset;
+  assign(result, tensor);
+  if (!fits) faulty_bytecode("a tensor does not fit its storage");
+}
 
-  int64_t scratch_bytes = 0;
-  if (__builtin_mul_overflow(scratch_each, pool_.size(), &scratch_bytes)) overflow();
-  std::byte* scratch = scratch_.reserve(scratch_bytes);
-  for (int64_t at = 0; at < scratch_bytes; at += scratch_each) std::memset(scratch + at, 0, 8);
-  const KernelFunction kernel = kernels_[site.kernel()];
-  const auto job = [&](int thread, int64_t begin, int64_t end) {
-    kernel(buffers_.data(), sizes_.data(), begin, end, scratch + thread * scratch_each,
-           &faults_[thread]);
+void Interpreter::executeMove(Words destinations, Words sources) {
+  stack_.unstage(stage({}, sources), destinations);
+}
+
+void Interpreter::executeDrop(Words registers) {
+  for (const int64_t dropped : registers) assign(stack_.objects()[dropped], nullptr);
+}
+
+// Records.
+
+void Interpreter::executeMakeRecord(Register result, int64_t tag, Words fields) {
+  Record* record = heap_.record(tag, fields.size());
+  std::ranges::transform(fields, record->fields().begin(),
+                         [&](int64_t field) { return Heap::retain(stack_.objects()[field]); });
+  assign(result, record);
+}
+
+void Interpreter::executeUnpack(Words destinations, Object* source) {
+  const auto fields = as<Record>(source).fields();
+  if (fields.size() != destinations.size()) faulty_bytecode("a record has the wrong length");
+  stack_.unstage(stage(fields, {}), destinations);
+}
+
+void Interpreter::executeLoadTag(int64_t& result, Object* source) {
+  result = as<Record>(source).tag;
+}
+
+// Branches and calls. Every loop passes through one, so they poll the watchdog.
+
+void Interpreter::executeLoadTruth(int64_t& result, Object* source) {
+  const auto& tensor = as<TensorObject>(source);
+  if (tensor.bytes != 1) faulty_bytecode("a condition is not one bool");
+  result = *tensor.data != std::byte{0} ? 1 : 0;
+}
+
+void Interpreter::executeJump(int64_t target) {
+  watchdog_.poll(kStepCycles);
+  pc_ = stack_.routine().code + target;
+}
+
+void Interpreter::executeJumpUnlessEqual(int64_t a, int64_t b, int64_t target) {
+  if (a != b) executeJump(target);
+}
+
+Object** Interpreter::stage(std::span<Object* const> first, Words rest) {
+  Object** const staged = stack_.stage(first.size() + rest.size());
+  Object** next = staged;
+  for (Object* value : first) *next++ = Heap::retain(value);
+  for (const int64_t source : rest) *next++ = Heap::retain(stack_.objects()[source]);
+  return staged;
+}
+
+const Routine& Interpreter::stage_closure(Object* closure, Words arguments, size_t result_count) {
+  const auto& record = as<Record>(closure);
+  if (static_cast<uint64_t>(record.tag) >= routines_.size() ||
+      routines_[record.tag].arity != record.count + arguments.size() ||
+      routines_[record.tag].result_count != result_count) {
+    faulty_bytecode("a closure does not match its call");
+  }
+  stage(record.fields(), arguments);
+  return routines_[record.tag];
+}
+
+void Interpreter::call(const Routine& callee, Words destinations, Words dropped) {
+  watchdog_.poll(kStepCycles);
+  executeDrop(dropped);
+  stack_.push(callee, pc_, destinations);
+  pc_ = callee.code;
+}
+
+void Interpreter::tail_call(const Routine& callee) {
+  watchdog_.poll(kStepCycles);
+  stack_.replace(callee);
+  pc_ = callee.code;
+}
+
+void Interpreter::executeCall(Words destinations, int64_t function, Words arguments,
+                              Words dropped) {
+  stage({}, arguments);
+  call(routines_[function], destinations, dropped);
+}
+
+void Interpreter::executeTailCall(int64_t function, Words arguments) {
+  stage({}, arguments);
+  tail_call(routines_[function]);
+}
+
+void Interpreter::executeCallClosure(Words destinations, Object* closure, Words arguments,
+                                     Words dropped) {
+  call(stage_closure(closure, arguments, destinations.size()), destinations, dropped);
+}
+
+void Interpreter::executeTailCallClosure(Object* closure, Words arguments) {
+  tail_call(stage_closure(closure, arguments, stack_.routine().result_count));
+}
+
+void Interpreter::executeReturn(Words results) {
+  stage({}, results);
+  pc_ = stack_.has_caller() ? stack_.pop() : nullptr;
+}
+
+// Kernels and built-ins.
+
+std::span<const int64_t> Interpreter::gather_integers(Words registers) {
+  return gather(registers, integers_, [&](int64_t source) { return stack_.integers()[source]; });
+}
+
+void Interpreter::executeLaunch(int64_t site, int64_t tasks, int64_t cycles, int64_t scratch_bytes,
+                                Words buffers, Words sizes) {
+  watchdog_.poll(std::max(cycles, kStepCycles));
+  const auto address = [&](int64_t buffer) {
+    return as<TensorObject>(stack_.objects()[buffer]).data;
   };
-  const int64_t grain = (kGrainCycles - 1) / std::max<int64_t>(cycles / tasks, 1) + 1;
-  pool_.run(tasks, grain, std::cref(job));
+  const Fault fault = launcher_.run({.kernel = kernels_[stack_.routine().kernels[site]],
+                                     .buffers = gather(buffers, buffers_, address).data(),
+                                     .sizes = gather_integers(sizes).data(),
+                                     .tasks = tasks,
+                                     .cycles = cycles,
+                                     .scratch_bytes = scratch_bytes});
+  if (fault.site != 0) fail_launch(site, fault);
+}
 
-  const auto found = std::ranges::find_if(faults_, &Fault::site);
-  if (found == faults_.end()) return;
-  const Fault& fault = *found;
+[[gnu::noinline]] void Interpreter::fail_launch(int64_t site, const Fault& fault) const {
+  const auto& origins = *stack_.routine().function->launches()->Get(site)->faults();
   const auto origin = static_cast<uint32_t>(fault.site - 1);
   throw Error(ErrorKind::kInput, "index ", fault.index, " is out of range for an axis of size ",
-              fault.extent,
-              origin < site.faults()->size() ? site.faults()->Get(origin)->str() : "");
+              fault.extent, origin < origins.size() ? origins.Get(origin)->str() : "");
+}
+
+[[gnu::noinline]] void Interpreter::executeBuiltin(int64_t site, Words destinations, Words operands,
+                                                   Words integers) {
+  Object** const results = stack_.stage(destinations.size());
+  const auto object = [&](int64_t source) { return stack_.objects()[source]; };
+  BuiltinCall call(gather(operands, operands_, object), gather_integers(integers),
+                   {results, destinations.size()}, heap_, watchdog_);
+  try {
+    stack_.routine().builtins[site](call);
+  } catch (const Error& error) {
+    const auto origin = stack_.routine().function->builtins()->Get(site)->origin()->string_view();
+    throw Error(error.kind(), error.what(), origin.empty() ? "" : " at ", origin);
+  }
+  stack_.unstage(results, destinations);
 }
 
 }  // namespace ferrule::vm

@@ -5,55 +5,98 @@
 #include <vector>
 
 #include "vm/bytecode.h"
+#include "vm/call_stack.h"
 #include "vm/executable.h"
-#include "vm/memory.h"
-#include "vm/thread_pool.h"
+#include "vm/heap.h"
+#include "vm/launcher.h"
+#include "vm/watchdog.h"
 
 namespace ferrule::vm {
 
-/// Runs one call at a time, and keeps its registers, arena and scratch for the next.
+/// Runs one call at a time, and keeps its heap, registers, arena and scratch for the next.
 class Interpreter {
  public:
   Interpreter(const Executable& executable, ThreadPool& pool);
 
-  /// An interpreter that has thrown must not run again.
-  std::vector<Tensor> run(const format::Function& function, std::span<const Tensor> inputs);
+  Heap& heap() { return heap_; }
+  Watchdog& watchdog() { return watchdog_; }
+
+  /// Replaces the arguments in `values` with the results, which may lie in the arena. If it throws,
+  /// it has released all that it held.
+  void run(const Routine& routine, std::vector<Ref<>>& values);
+
+  /// Call once the results are dealt with.
+  void end_call();
 
  private:
-  using Words = std::span<const int64_t>;
+  /// An object register that is an instruction's operand.
+  using Register = Object*&;
 
-  // Operands are consumed in order.
-  int64_t word() { return *pc_++; }
-  int64_t& integer() { return integers_[word()]; }
-  Tensor& object() { return objects_[word()]; }
-  Words list();
+  void trim();
+  void dispatch();
+  template <auto kHandler, OperandKind... kKinds>
+  void step();
+  template <OperandKind kKind>
+  decltype(auto) decode(const int64_t*& pc);
 
-  template <typename Operation>
-  void arithmetic(Operation operation);
-  template <typename Predicate>
-  void require(Predicate holds);
+  // One for each row of FERRULE_OPCODES, with the operands that it lists.
+  void executeReturn(Words results);
+  static void executeLoadInteger(int64_t& result, int64_t value);
+  static void executeAdd(int64_t& result, int64_t a, int64_t b);
+  static void executeMultiply(int64_t& result, int64_t a, int64_t b);
+  static void executeFloorDivide(int64_t& result, int64_t a, int64_t b);
+  static void executeMinimum(int64_t& result, int64_t a, int64_t b);
+  static void executeMaximum(int64_t& result, int64_t a, int64_t b);
+  static void executeBroadcast(int64_t& result, int64_t a, int64_t b);
+  void executeRequireEqual(int64_t a, int64_t b, int64_t site) const;
+  void executeRequireAtMost(int64_t a, int64_t b, int64_t site) const;
+  void executeRequireBroadcast(int64_t a, int64_t b, int64_t site) const;
+  void executeLoadWeight(Register result, int64_t weight);
+  void executeMakeShape(Register result, Words sizes);
+  void executeAllocStorage(Register result, int64_t bytes);
+  void executeAllocArena(Register result, int64_t bytes);
+  void executeView(Register result, Object* memory, Object* shape, int64_t offset, int64_t type);
+  void executeLaunch(int64_t site, int64_t tasks, int64_t cycles, int64_t scratch_bytes,
+                     Words buffers, Words sizes);
+  void executeReuseStorage(Register result, Object* donor, int64_t bytes);
+  static void executeLoadSize(int64_t& result, Object* source, int64_t axis);
+  static void executeLoadTruth(int64_t& result, Object* source);
+  static void executeLoadTag(int64_t& result, Object* source);
+  void executeJump(int64_t target);
+  void executeJumpUnlessEqual(int64_t a, int64_t b, int64_t target);
+  void executeMove(Words destinations, Words sources);
+  void executeDrop(Words registers);
+  void executeMakeRecord(Register result, int64_t tag, Words fields);
+  void executeUnpack(Words destinations, Object* source);
+  void executeCall(Words destinations, int64_t function, Words arguments, Words dropped);
+  void executeTailCall(int64_t function, Words arguments);
+  void executeCallClosure(Words destinations, Object* closure, Words arguments, Words dropped);
+  void executeTailCallClosure(Object* closure, Words arguments);
+  void executeBuiltin(int64_t site, Words destinations, Words operands, Words integers);
 
-#define X(name, ...) void execute##name();
-  FERRULE_OPCODES(X)
-#undef X
+  void assign(Register destination, Object* value);
+  Object** stage(std::span<Object* const> first, Words rest);
+  const Routine& stage_closure(Object* closure, Words arguments, size_t result_count);
+  void call(const Routine& callee, Words destinations, Words dropped);
+  void tail_call(const Routine& callee);
+  std::span<const int64_t> gather_integers(Words registers);
+  [[noreturn]] void fail_check(int64_t site) const;
+  [[noreturn]] void fail_launch(int64_t site, const Fault& fault) const;
 
-  const Executable& executable_;
+  const int64_t* pc_ = nullptr;  ///< Null once the outermost function has returned.
+  std::span<const Routine> routines_;
   std::span<const KernelFunction> kernels_;
-  ThreadPool& pool_;
+  Watchdog watchdog_;
+  Heap heap_;
+  CallStack stack_{heap_};
+  Launcher launcher_;
+  Arena arena_;
+  std::vector<Ref<>> weights_;
 
-  const format::Function* function_ = nullptr;
-  const int64_t* pc_ = nullptr;  ///< Null once the function has returned.
-  std::vector<int64_t> integers_;
-  /// A shape is a tensor without data; storage is a vector of bytes.
-  std::vector<Tensor> objects_;
-  std::vector<Tensor> results_;
-
-  Pages arena_;
-  bool arena_in_use_ = false;
-  Pages scratch_;
+  // The operands of the current launch or built-in.
   std::vector<void*> buffers_;
-  std::vector<int64_t> sizes_;
-  std::vector<Fault> faults_;
+  std::vector<Object*> operands_;
+  std::vector<int64_t> integers_;
 };
 
 }  // namespace ferrule::vm

@@ -1,8 +1,7 @@
 #include "vm/memory.h"
 
 #include <sys/mman.h>
-
-#include <cstdlib>
+#include <unistd.h>
 
 #include "vm/error.h"
 
@@ -13,10 +12,6 @@ constexpr size_t kHugePage = size_t{2} << 20;
 
 // More than any machine has, and little enough to round up without wrapping.
 constexpr size_t kLargest = size_t{1} << 60;
-
-[[noreturn]] void out_of_memory(size_t size) {
-  throw Error(ErrorKind::kResource, "cannot allocate ", size, " bytes");
-}
 
 }  // namespace
 
@@ -35,19 +30,10 @@ Pages::Pages(size_t size) : size_(size) {
   data_ = static_cast<std::byte*>(base);
 }
 
-std::byte* Pages::reserve(size_t size) {
-  if (size > size_ || data_ == nullptr) {
-    *this = Pages();
-    *this = Pages(size);
-  }
-  return data_;
+void out_of_memory(size_t size) {
+  throw Error(ErrorKind::kResource, "cannot allocate ", size, " bytes");
 }
 
-std::shared_ptr<void> allocate(size_t size) {
-  if (size > kLargest) out_of_memory(size);
-  void* memory = std::aligned_alloc(kAlignment, align_up(size + 1, kAlignment));
-  if (memory == nullptr) out_of_memory(size);
-  return {memory, std::free};
-}
+int64_t physical_memory() { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE); }
 
 }  // namespace ferrule::vm

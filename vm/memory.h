@@ -25,16 +25,15 @@ class Pages {
   size_t size() const { return size_; }
   std::span<std::byte> bytes() const { return {data_, size_}; }
 
-  /// At least `size` bytes. Growing discards the contents.
-  std::byte* reserve(size_t size);
-
  private:
   std::shared_ptr<void> mapping_;
   std::byte* data_ = nullptr;
   size_t size_ = 0;
 };
 
-/// Aligned memory for a result, which the caller may keep for as long as it likes.
-std::shared_ptr<void> allocate(size_t size);
+[[noreturn]] void out_of_memory(size_t size);
+
+/// How many bytes of memory the machine has.
+int64_t physical_memory();
 
 }  // namespace ferrule::vm

@@ -3,19 +3,52 @@
 
 #include <cstdint>
 #include <span>
+#include <string>
+#include <vector>
 
 #include "vm/error.h"
-#include "vm/format_generated.h"
+#include "vm/metadata.h"
 #include "vm/tensor.h"
 
 namespace ferrule::vm {
 
-/// Checks each input's dtype, rank and sizes, and sets the value of each of the function's symbols.
-void bind_inputs(const format::Function& function, std::span<const Tensor> inputs,
-                 std::span<int64_t> symbols);
+/// Checks the tensors and shapes of one call's inputs, and binds the symbols that they name.
+///
+/// Its input errors say what was expected and what came. The caller knows where, and adds that.
+class InputMatcher {
+ public:
+  /// Forgets every symbol.
+  void start(const format::Function& function);
+
+  void match_tensor(const format::Parameter& expected, ElementType type,
+                    std::span<const int64_t> shape);
+  void match_shape(const format::Parameter& expected, std::span<const int64_t> sizes);
+
+  /// The shape of `parameter`, with 0 for each size that is not known yet.
+  std::vector<int64_t> known_shape(const format::Parameter& parameter) const;
+
+ private:
+  template <typename Describe>
+  void match_sizes(const format::Parameter& expected, std::span<const int64_t> sizes,
+                   Describe given);
+
+  const format::Function* function_ = nullptr;
+  std::vector<int64_t> symbols_;  ///< -1 until bound.
+};
+
+/// Whether a tensor has the dtype, the rank and the fixed sizes of `parameter`.
+bool may_match(const format::Parameter& parameter, ElementType type,
+               std::span<const int64_t> shape);
+
+/// Such as `float32[batch, 3]`, `shape[n]`, `(int64[], Tree)`.
+std::string describe(const format::Program& program, const format::Parameter& parameter);
+
+/// Whether a state feeds this input or takes this output, which the caller then does not see.
+bool is_state_input(const format::Function& function, uint32_t position);
+bool is_state_output(const format::Function& function, uint32_t position);
 
 /// The error for a failed check: what was required, and which inputs gave which sizes.
 Error check_failure(const format::Function& function, const format::CheckSite& check,
-                    std::span<const int64_t> symbols);
+                    const int64_t* integer_registers);
 
 }  // namespace ferrule::vm

@@ -1,33 +1,100 @@
 #include "vm/virtual_machine.h"
 
+#include <malloc.h>
+
 namespace ferrule::vm {
 
 VirtualMachine::VirtualMachine(std::shared_ptr<const Executable> executable,
-                               std::shared_ptr<ThreadPool> pool)
-    : executable_(std::move(executable)), pool_(std::move(pool)) {
-  give_back(borrow());
+                               std::shared_ptr<ThreadPool> pool, int64_t memory_limit)
+    : executable_(std::move(executable)), pool_(std::move(pool)), memory_limit_(memory_limit) {
+  idle_.emplace_back(*executable_, *pool_);
 }
 
 std::vector<Tensor> VirtualMachine::run(const format::Function& function,
-                                        std::span<const Tensor> inputs) {
-  // An interpreter whose call fails is dropped, and with it any outsized arena.
-  std::unique_ptr<Interpreter> interpreter = borrow();
-  std::vector<Tensor> results = interpreter->run(function, inputs);
-  give_back(std::move(interpreter));
+                                        std::span<const Tensor> inputs,
+                                        const Cancellation& cancellation, State* state) {
+  Invocation call(*this, executable_->routine(function), cancellation, state);
+  std::vector<uint32_t> positions;
+  for (uint32_t position = 0; position < function.arity(); ++position) {
+    if (!is_state_input(function, position)) positions.push_back(position);
+  }
+  if (inputs.size() != positions.size()) {
+    throw Error(ErrorKind::kInput, "expected ", positions.size(), " inputs, got ", inputs.size());
+  }
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const format::Parameter& parameter = *function.inputs()->Get(positions[i]);
+    const Tensor& input = inputs[i];
+    try {
+      call.matcher().match_tensor(parameter, input.type, input.shape);
+    } catch (const Error& error) {
+      throw Error(error.kind(), "input '", parameter.name()->str(), "': ", error.what());
+    }
+    call.set_input(positions[i],
+                   hold(call.heap(), call.heap().view(input.type, input.shape, input.data)));
+  }
+  call.run();
+
+  std::vector<Tensor> results;
+  for (uint32_t position = 0; position < function.result_count(); ++position) {
+    if (is_state_output(function, position)) continue;
+    auto& tensor = as<TensorObject>(call.output(position));
+    auto [block, data] = call.heap().detach(tensor, /*is_shared=*/false);
+    results.push_back(
+        {tensor.type, {tensor.shape().begin(), tensor.shape().end()}, data, std::move(block)});
+  }
+  call.commit();
   return results;
 }
 
-std::unique_ptr<Interpreter> VirtualMachine::borrow() {
-  const std::scoped_lock lock(mutex_);
-  if (idle_.empty()) return std::make_unique<Interpreter>(*executable_, *pool_);
-  std::unique_ptr<Interpreter> interpreter = std::move(idle_.back());
-  idle_.pop_back();
-  return interpreter;
+void VirtualMachine::trim() {
+  {
+    const std::scoped_lock lock(mutex_);
+    idle_.clear();
+  }
+#ifdef __GLIBC__
+  malloc_trim(0);  // Or else malloc would keep what was just freed.
+#endif
 }
 
-void VirtualMachine::give_back(std::unique_ptr<Interpreter> interpreter) {
-  const std::scoped_lock lock(mutex_);
-  idle_.push_back(std::move(interpreter));
+Invocation::Invocation(VirtualMachine& machine, const Routine& routine,
+                       const Cancellation& cancellation, State* state)
+    : machine_(machine), routine_(routine) {
+  const format::Function& function = *routine.function;
+  if (function.inputs()->size() != routine.arity) {
+    throw Error(ErrorKind::kInput, "'", function.name()->str(), "' is not an entry function");
+  }
+  if (state != nullptr) {
+    state_.emplace(*state, function);
+  } else if (count(function.state()) != 0) {
+    throw Error(ErrorKind::kInput,
+                "the model has state: make one with new_state, and pass it to each run");
+  }
+  {
+    const std::scoped_lock lock(machine.mutex_);
+    if (machine.idle_.empty()) machine.idle_.emplace_back(*machine.executable_, *machine.pool_);
+    borrowed_.splice(borrowed_.begin(), machine.idle_, machine.idle_.begin());
+  }
+  heap().begin_call(machine.memory_limit_);
+  watchdog().start(cancellation);
+  matcher().start(function);
+  workspace().values.resize(routine.arity);
+}
+
+// The lease ends after this, when no reference to the state's objects is left here.
+Invocation::~Invocation() {
+  workspace().values.clear();
+  workspace().interpreter.end_call();
+  const std::scoped_lock lock(machine_.mutex_);
+  machine_.idle_.splice(machine_.idle_.begin(), borrowed_);
+}
+
+void Invocation::run() {
+  if (state_) state_->feed(workspace().values, matcher(), heap());
+  workspace().interpreter.run(routine_, workspace().values);
+}
+
+void Invocation::commit() {
+  if (state_) state_->commit(workspace().values, heap());
 }
 
 }  // namespace ferrule::vm

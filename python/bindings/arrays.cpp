@@ -2,11 +2,12 @@
 
 #include <algorithm>
 #include <array>
-#include <memory>
+#include <cstdlib>
 #include <optional>
 #include <string>
 
 #include "vm/error.h"
+#include "vm/signature.h"
 
 namespace ferrule::python {
 namespace {
@@ -28,24 +29,26 @@ std::optional<ElementType> element_type(const py::dtype& dtype) {
 
 template <typename... Parts>
 vm::Error mismatch(const vm::format::Parameter& parameter, const Parts&... got) {
-  return vm::Error(vm::ErrorKind::kInput, "input '", parameter.name()->str(), "': expected ",
-                   vm::describe(parameter), ", got ", got...);
+  return vm::Error(vm::ErrorKind::kInput, "expected ", vm::describe(parameter), ", got ", got...);
+}
+
+bool is_numpy_scalar(py::handle value) {
+  PYBIND11_CONSTINIT static py::gil_safe_call_once_and_store<py::object> generic;
+  const auto find = [] { return py::module_::import("numpy").attr("generic"); };
+  return py::isinstance(value, generic.call_once_and_store_result(find).get_stored());
 }
 
 py::array as_array(py::handle value, const vm::format::Parameter& parameter) {
   if (py::isinstance<py::array>(value)) return py::reinterpret_borrow<py::array>(value);
-  const py::module_ numpy = py::module_::import("numpy");
-  if (py::isinstance(value, numpy.attr("generic"))) return numpy.attr("asarray")(value);
-
-  const std::string type_name = py::str(py::type::of(value).attr("__name__"));
+  if (is_numpy_scalar(value)) return py::reinterpret_borrow<py::object>(value);
   if (!py::hasattr(value, "__dlpack__")) {
-    throw mismatch(parameter, "a value of type ", type_name, ", which is not an array");
+    throw mismatch(parameter, "a value of type ", type_name(value), ", which is not an array");
   }
   try {
-    return numpy.attr("from_dlpack")(value);
+    return py::module_::import("numpy").attr("from_dlpack")(value);
   } catch (const py::error_already_set& error) {
     if (!error.matches(PyExc_Exception)) throw;
-    throw mismatch(parameter, "a value of type ", type_name,
+    throw mismatch(parameter, "a value of type ", type_name(value),
                    " that cannot be read on the host: ", std::string(py::str(error.value())));
   }
 }
@@ -56,36 +59,51 @@ bool is_plain(const py::array& array) {
   return (array.flags() & py::array::c_style) != 0 && aligned && array.dtype().byteorder() != '>';
 }
 
-py::array plain_copy(const py::array& array, const vm::format::Parameter& parameter) {
+py::array plain_copy(const py::array& array) {
   try {
     return array.attr("astype")(py::dtype(array.dtype().num()), "C");
   } catch (const py::error_already_set& error) {
     if (!error.matches(PyExc_MemoryError)) throw;
-    throw vm::Error(vm::ErrorKind::kResource, "input '", parameter.name()->str(),
-                    "': cannot allocate ", array.nbytes(), " bytes for a contiguous copy");
+    throw vm::Error(vm::ErrorKind::kResource, "cannot allocate ", array.nbytes(),
+                    " bytes for a contiguous copy");
   }
 }
 
 }  // namespace
 
-BorrowedInput borrow_input(py::handle value, const vm::format::Parameter& parameter) {
+HostArray host_array(py::handle value, const vm::format::Parameter& parameter) {
   py::array array = as_array(value, parameter);
   const auto type = element_type(array.dtype());
   if (!type) throw mismatch(parameter, "an array of ", std::string(py::str(array.dtype())));
-  if (!is_plain(array)) array = plain_copy(array, parameter);
-
-  // The VM only reads its inputs, so a read-only array will do.
-  auto* data = static_cast<std::byte*>(const_cast<void*>(array.data()));
-  vm::Tensor tensor{*type, {array.shape(), array.shape() + array.ndim()}, data};
-  return {std::move(array), std::move(tensor)};
+  return {is_plain(array) ? std::move(array) : plain_copy(array), *type};
 }
 
-py::array to_array(vm::Tensor tensor) {
-  using Owner = std::shared_ptr<void>;
-  const py::capsule owner(new Owner(std::move(tensor.owner)),
-                          [](void* held) { delete static_cast<Owner*>(held); });
-  const py::dtype dtype(kTypeNumbers[static_cast<size_t>(tensor.type)]);
-  return {dtype, std::move(tensor.shape), tensor.data, owner};
+bool is_array_for(py::handle value, const vm::format::Parameter& parameter) {
+  if (!py::hasattr(value, "__dlpack__") && !is_numpy_scalar(value)) return false;
+  const py::array array = as_array(value, parameter);
+  const auto type = element_type(array.dtype());
+  return type && vm::may_match(parameter, *type, shape_of(array));
+}
+
+std::string type_name(py::handle value) { return py::str(py::type::of(value).attr("__name__")); }
+
+// NumPy's own constructor, because pybind11's allocates vectors for the shape and the strides.
+py::array to_array(vm::TensorObject& tensor, bool is_shared, vm::Heap& heap) {
+  using Api = py::detail::npy_api;
+  const Api& api = Api::get();
+  vm::Allocation memory = heap.detach(tensor, is_shared);
+  py::capsule owner(memory.block.get(), nullptr,
+                    [](PyObject* capsule) { std::free(PyCapsule_GetPointer(capsule, nullptr)); });
+  [[maybe_unused]] const void* now_the_capsules = memory.block.release();
+
+  py::dtype dtype(kTypeNumbers[static_cast<size_t>(tensor.type)]);
+  auto array = py::reinterpret_steal<py::array>(api.PyArray_NewFromDescr_(
+      api.PyArray_Type_, dtype.release().ptr(), static_cast<int>(tensor.count),
+      tensor.shape().data(), nullptr, memory.data, Api::NPY_ARRAY_WRITEABLE_, nullptr));
+  if (!array || api.PyArray_SetBaseObject_(array.ptr(), owner.release().ptr()) != 0) {
+    throw py::error_already_set();
+  }
+  return array;
 }
 
 }  // namespace ferrule::python

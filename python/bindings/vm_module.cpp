@@ -1,5 +1,4 @@
 // ferrule._vm: loads, describes and runs executables. ferrule/_vm.pyi lists what it exports.
-#include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 #include <pybind11/stl/filesystem.h>
@@ -10,9 +9,9 @@
 #include <string>
 #include <vector>
 
-#include "arrays.h"
 #include "errors.h"
 #include "gil.h"
+#include "runner.h"
 #include "vm/bytecode.h"
 #include "vm/executable.h"
 #include "vm/native_library.h"
@@ -24,8 +23,6 @@ namespace {
 namespace format = vm::format;
 using vm::Executable;
 
-const format::Function& entry(const Executable& executable) { return executable.function("main"); }
-
 py::str text(const flatbuffers::String* string) { return to_str(string->string_view()); }
 
 template <typename Items, typename Convert>
@@ -35,81 +32,6 @@ py::list to_list(const Items* items, Convert convert) {
   return list;
 }
 
-/// A VirtualMachine that takes and gives Python objects.
-class Runner {
- public:
-  Runner(std::shared_ptr<Executable> executable, std::optional<int> threads)
-      : function_(entry(*executable)),
-        machine_(std::move(executable),
-                 threads ? std::make_shared<vm::ThreadPool>(*threads) : vm::ThreadPool::shared()),
-        names_(to_list(function_.inputs(), [](const auto* input) { return text(input->name()); })) {
-  }
-
-  int threads() const { return machine_.threads(); }
-
-  py::tuple run_by_name(const py::dict& inputs) {
-    if (inputs.size() != names_.size()) throw wrong_names(inputs);
-    py::tuple ordered(names_.size());
-    for (size_t i = 0; i < names_.size(); ++i) {
-      if (!inputs.contains(names_[i])) throw wrong_names(inputs);
-      ordered[i] = inputs[names_[i]];
-    }
-    return run(ordered);
-  }
-
-  py::tuple run(const py::tuple& values) {
-    if (values.size() != names_.size()) {
-      throw input_error(
-          vm::concatenate("expected ", names_.size(), " inputs, got ", values.size()));
-    }
-    std::vector<py::array> arrays;
-    std::vector<vm::Tensor> tensors;
-    arrays.reserve(values.size());
-    tensors.reserve(values.size());
-    for (uint32_t i = 0; i < values.size(); ++i) {
-      auto [array, tensor] = borrow_input(values[i], *function_.inputs()->Get(i));
-      arrays.push_back(std::move(array));
-      tensors.push_back(std::move(tensor));
-    }
-    {
-      const GilRelease unlocked;
-      tensors = machine_.run(function_, tensors);
-    }
-    py::tuple results(tensors.size());
-    for (size_t i = 0; i < tensors.size(); ++i) results[i] = to_array(std::move(tensors[i]));
-    return results;
-  }
-
- private:
-  vm::Error wrong_names(const py::dict& inputs) const {
-    std::string faults;
-    const auto report = [&](const char* fault, py::handle name) {
-      faults += vm::concatenate(faults.empty() ? "" : ", ", fault, " input ",
-                                std::string(py::repr(name)));
-    };
-    for (const py::handle name : names_) {
-      if (!inputs.contains(name)) report("missing", name);
-    }
-    for (const auto& given : inputs) {
-      if (!names_.contains(given.first)) report("unknown", given.first);
-    }
-    return input_error(faults);
-  }
-
-  vm::Error input_error(const std::string& fault) const {
-    std::string signature;
-    for (const format::Parameter* input : *function_.inputs()) {
-      signature += vm::concatenate(signature.empty() ? "" : ", ", input->name()->str(), ": ",
-                                   vm::describe(*input));
-    }
-    return vm::Error(vm::ErrorKind::kInput, fault, "; the model takes (", signature, ")");
-  }
-
-  const format::Function& function_;
-  vm::VirtualMachine machine_;
-  py::tuple names_;
-};
-
 std::shared_ptr<Executable> copy_image(const py::buffer& image) {
   const py::buffer_info bytes = image.request();
   const GilRelease unlocked;
@@ -118,22 +40,39 @@ std::shared_ptr<Executable> copy_image(const py::buffer& image) {
   return std::make_shared<Executable>(std::move(pages));
 }
 
-py::list describe(const format::Function& function,
-                  const flatbuffers::Vector<flatbuffers::Offset<format::Parameter>>* parameters) {
+// Name, dtype, shape and type. What is not a tensor has the dtype `object`, and no axes.
+py::list describe(const Executable& executable, const vm::Parameters& parameters,
+                  const std::vector<uint32_t>& positions) {
   const auto describe_size = [&](const format::Size* size) -> py::object {
-    if (size->symbol() >= 0) return text(function.symbols()->Get(size->symbol()));
+    if (size->symbol() >= 0) return text(entry(executable).symbols()->Get(size->symbol()));
     if (size->text() != nullptr) return text(size->text());
     return py::int_(size->value());
   };
-  return to_list(parameters, [&](const format::Parameter* parameter) {
-    return py::make_tuple(text(parameter->name()), vm::name(parameter->type()),
-                          py::tuple(to_list(parameter->shape(), describe_size)));
+  return to_list(&positions, [&](uint32_t position) {
+    const format::Parameter& parameter = *parameters.Get(position);
+    const bool is_tensor = parameter.kind() == format::ValueKind::Tensor;
+    return py::make_tuple(
+        text(parameter.name()), is_tensor ? vm::name(parameter.type()) : "object",
+        is_tensor ? py::tuple(to_list(parameter.shape(), describe_size)) : py::tuple(),
+        to_str(vm::describe(executable.program(), parameter)));
   });
 }
 
-py::list inputs(const Executable& self) { return describe(entry(self), entry(self).inputs()); }
+py::list inputs(const Executable& self) {
+  return describe(self, *entry(self).inputs(), visible_inputs(entry(self)));
+}
 
-py::list outputs(const Executable& self) { return describe(entry(self), entry(self).outputs()); }
+py::list outputs(const Executable& self) {
+  return describe(self, *entry(self).outputs(), visible_outputs(entry(self)));
+}
+
+py::list state(const Executable& self) {
+  std::vector<uint32_t> positions;
+  for (const format::StateSlot* slot : vm::items(entry(self).state())) {
+    positions.push_back(slot->input());
+  }
+  return describe(self, *entry(self).inputs(), positions);
+}
 
 py::list metadata(const Executable& self) {
   return to_list(self.program().properties(), [](const format::Property* property) {
@@ -142,10 +81,14 @@ py::list metadata(const Executable& self) {
 }
 
 py::list launches(const Executable& self) {
-  return to_list(entry(self).launches(), [&](const format::LaunchSite* site) {
-    return py::make_tuple(text(self.program().kernels()->Get(site->kernel())), text(site->ops()),
-                          to_list(site->origins(), text));
-  });
+  py::list all;
+  for (const format::Function* function : *self.program().functions()) {
+    for (const format::LaunchSite* site : *function->launches()) {
+      all.append(py::make_tuple(text(self.program().kernels()->Get(site->kernel())),
+                                text(site->ops()), to_list(site->origins(), text)));
+    }
+  }
+  return all;
 }
 
 py::list libraries(const Executable& self) {
@@ -161,7 +104,12 @@ py::list weights(const Executable& self) {
 }
 
 py::str disassemble(const Executable& self) {
-  return to_str(vm::disassemble(self.program(), entry(self)));
+  std::string all;
+  for (const format::Function* function : *self.program().functions()) {
+    all += vm::concatenate(all.empty() ? "@" : "\n@", function->name()->str(), ":\n",
+                           vm::disassemble(self.program(), *function));
+  }
+  return to_str(all);
 }
 
 py::buffer_info image(const Executable& self) {
@@ -189,15 +137,20 @@ PYBIND11_MODULE(_vm, module) {
       .def_buffer(image)
       .def("inputs", inputs)
       .def("outputs", outputs)
+      .def("state", state)
       .def("metadata", metadata)
       .def("launches", launches)
       .def("libraries", libraries)
       .def("weights", weights)
       .def("disassemble", disassemble);
 
+  const py::class_<vm::State> state_class(module, "State");
+
   py::class_<Runner>(module, "Runner")
-      .def(py::init<std::shared_ptr<Executable>, std::optional<int>>())
+      .def(py::init<std::shared_ptr<Executable>, std::optional<int>, std::optional<int64_t>>())
       .def_property_readonly("threads", &Runner::threads)
+      .def("trim", &Runner::trim, py::call_guard<GilRelease>())
+      .def("new_state", &Runner::new_state)
       .def("run", &Runner::run)
       .def("run_by_name", &Runner::run_by_name);
 }

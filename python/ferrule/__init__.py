@@ -4,6 +4,7 @@ The compiler, LLVM and `onnx` are imported on first use, so a process that only 
 saved files pays for none of them.
 """
 
+from ferrule._data import Data
 from ferrule._errors import (
     Cancelled,
     Error,
@@ -21,6 +22,7 @@ from ferrule._runtime import VM, load
 __all__ = [
     "VM",
     "Cancelled",
+    "Data",
     "Error",
     "FormatError",
     "IncompatibleError",

@@ -2,6 +2,7 @@
 
 import argparse
 import io
+import math
 import os
 import signal
 import statistics
@@ -15,7 +16,7 @@ import numpy as np
 
 import ferrule
 from ferrule._cli_arrays import made_up_inputs, read_inputs, write_arrays
-from ferrule._runtime import TensorInfo
+from ferrule._runtime import Executable, TensorInfo, ValueInfo
 
 _INTERRUPTED = 128 + signal.SIGINT
 _BROKEN_PIPE = 128 + signal.SIGPIPE
@@ -108,12 +109,25 @@ def _add_run_arguments(parser: argparse.ArgumentParser) -> None:
         "inputs", nargs="*", metavar="INPUT", help="NAME=FILE.npy, or a .npz file of named inputs"
     )
     parser.add_argument("--threads", type=_positive, help="default: one for each usable core")
+    parser.add_argument(
+        "--timeout", type=_seconds, metavar="SECONDS", help="give up on a run that takes longer"
+    )
 
 
 def _positive(text: str) -> int:
     if not text.isdecimal() or int(text) == 0:
         raise argparse.ArgumentTypeError(f"expected a positive number, got {text!r}")
     return int(text)
+
+
+def _seconds(text: str) -> float:
+    try:
+        seconds = float(text)
+    except ValueError:
+        seconds = math.nan
+    if not seconds >= 0:
+        raise argparse.ArgumentTypeError(f"expected a number of seconds, got {text!r}")
+    return seconds
 
 
 def _named_size(text: str) -> tuple[str, int]:
@@ -137,28 +151,51 @@ def _compile(arguments: argparse.Namespace) -> None:
     )
 
 
+def _load_for_arrays(path: Path) -> Executable:
+    executable = ferrule.load(path)
+    _require_tensors("input", executable.inputs)
+    return executable
+
+
+def _require_tensors(role: str, parameters: Sequence[TensorInfo]) -> None:
+    for each in parameters:
+        if isinstance(each, ValueInfo):
+            raise ferrule.InputError(
+                f"{role} '{each.name}' is {each.type}, and the command line handles only tensors: "
+                "call this model from Python"
+            )
+
+
 def _run(arguments: argparse.Namespace) -> None:
-    vm = ferrule.VM(ferrule.load(arguments.file), arguments.threads)
-    outputs = vm.run(read_inputs(arguments.inputs))
+    executable = _load_for_arrays(arguments.file)
+    if arguments.output is not None:
+        _require_tensors("output", executable.outputs)
+    vm = ferrule.VM(executable, arguments.threads)
+    inputs = read_inputs(arguments.inputs)
+    outputs = vm.run(inputs, state=vm.new_state(), timeout=arguments.timeout)
     results = dict(zip(outputs.names, outputs, strict=True))
     if arguments.output is not None:
         _protect_model(arguments.file, arguments.output)
         write_arrays(arguments.output, results)
-    for name, array in results.items():
-        print(TensorInfo(name, array.dtype, array.shape))
+    for info, value in zip(executable.outputs, outputs, strict=True):
+        if isinstance(info, ValueInfo):
+            print(f"{info}\n{value!r}")
+            continue
+        print(TensorInfo(info.name, value.dtype, value.shape))
         if arguments.output is None:
-            print(np.array2string(array, threshold=100))
+            print(np.array2string(value, threshold=100))
 
 
 def _bench(arguments: argparse.Namespace) -> None:
-    executable = ferrule.load(arguments.file)
+    executable = _load_for_arrays(arguments.file)
     vm = ferrule.VM(executable, arguments.threads)
     inputs = read_inputs(arguments.inputs)
     inputs |= made_up_inputs(executable.inputs, inputs, dict(arguments.dim))
 
     def milliseconds() -> float:
+        state = vm.new_state()
         start = time.perf_counter()
-        vm.run(inputs)
+        vm.run(inputs, state=state, timeout=arguments.timeout)
         return (time.perf_counter() - start) * 1e3
 
     first = milliseconds()
@@ -178,6 +215,7 @@ def _inspect(arguments: argparse.Namespace) -> None:
     rows = [
         *(("input", str(each)) for each in executable.inputs),
         *(("output", str(each)) for each in executable.outputs),
+        *(("state", f"{name}: {type_}") for name, _, _, type_ in native.state()),
         *(("metadata", f"{key} = {value}") for key, value in executable.metadata.items()),
         *(("code", f"{target}, {size / 1e3:.0f} kB") for target, size in native.libraries()),
         ("weights", f"{len(weights)}, {_megabytes(sum(size for _, size in weights))}"),

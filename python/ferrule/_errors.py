@@ -24,11 +24,11 @@ class InputError(RunError):
 
 
 class ResourceError(RunError):
-    """The machine refused memory, a thread or a file descriptor."""
+    """A run reached a limit, or the machine refused memory, a thread or a file descriptor."""
 
 
 class Cancelled(RunError):
-    """A run was stopped before it finished."""
+    """A run did not finish within its timeout."""
 
 
 class FormatError(Error):

@@ -1,6 +1,7 @@
 """Executables, and the VM that runs them. Nothing here needs the compiler."""
 
 import operator
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, overload
@@ -9,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ferrule import _vm
+from ferrule._data import Data
 from ferrule._errors import Error, InputError
 from ferrule._files import StrPath, replace_atomically
 
@@ -19,7 +21,8 @@ class SupportsDLPack(Protocol):
     def __dlpack__(self) -> object: ...
 
 
-Input = Array | np.generic | SupportsDLPack
+TensorInput = Array | np.generic | SupportsDLPack
+Input = TensorInput | tuple[Any, ...] | list[Any] | Data | None
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,16 @@ class TensorInfo:
 
     def __str__(self) -> str:
         return f"{self.name}: {self.dtype}[{', '.join(map(str, self.shape))}]"
+
+
+@dataclass(frozen=True)
+class ValueInfo(TensorInfo):
+    """An input or output that is not a tensor. Its dtype is `object`, and its shape is empty."""
+
+    type: str
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.type}"
 
 
 class Executable:
@@ -59,8 +72,15 @@ class Executable:
             file.write(self._native)
 
 
-def _describe(parameters: list[tuple[str, str, tuple[int | str, ...]]]) -> tuple[TensorInfo, ...]:
-    return tuple(TensorInfo(name, np.dtype(dtype), shape) for name, dtype, shape in parameters)
+def _describe(
+    parameters: list[tuple[str, str, tuple[int | str, ...], str]],
+) -> tuple[TensorInfo, ...]:
+    return tuple(
+        ValueInfo(name, np.dtype(dtype), shape, type_)
+        if dtype == "object"
+        else TensorInfo(name, np.dtype(dtype), shape)
+        for name, dtype, shape, type_ in parameters
+    )
 
 
 def load(path: StrPath) -> Executable:
@@ -68,20 +88,20 @@ def load(path: StrPath) -> Executable:
     return Executable(_vm.Executable.load(path))
 
 
-class Outputs(Sequence[Array]):
+class Outputs(Sequence[Any]):
     """The results of one run, in order. Index it by position or by name; `in` takes a name."""
 
     __slots__ = ("_values", "names")
 
-    def __init__(self, names: tuple[str, ...], values: tuple[Array, ...]) -> None:
+    def __init__(self, names: tuple[str, ...], values: tuple[Any, ...]) -> None:
         self.names = names
         self._values = values
 
     @overload
-    def __getitem__(self, key: int | str) -> Array: ...
+    def __getitem__(self, key: int | str) -> Any: ...
     @overload
-    def __getitem__(self, key: slice) -> tuple[Array, ...]: ...
-    def __getitem__(self, key: int | str | slice) -> Array | tuple[Array, ...]:
+    def __getitem__(self, key: slice) -> tuple[Any, ...]: ...
+    def __getitem__(self, key: int | str | slice) -> Any:
         if not isinstance(key, str):
             return self._values[key]
         if key not in self.names:
@@ -94,7 +114,7 @@ class Outputs(Sequence[Array]):
     def __len__(self) -> int:
         return len(self._values)
 
-    def __iter__(self) -> Iterator[Array]:
+    def __iter__(self) -> Iterator[Any]:
         return iter(self._values)
 
     def __repr__(self) -> str:
@@ -105,28 +125,69 @@ class VM:
     """Runs an executable. Several threads may call one VM at once.
 
     By default all VMs share one pool, with a thread for each core that the process may use. A
-    number of `threads`, which counts the caller, gives this VM a pool of its own.
+    number of `threads`, which counts the caller, gives this VM a pool of its own. No run may hold
+    more than `memory_limit` bytes, which is by default the machine's physical memory.
     """
 
-    def __init__(self, executable: Executable, threads: int | None = None, device: int = 0) -> None:
+    def __init__(
+        self,
+        executable: Executable,
+        threads: int | None = None,
+        device: int = 0,
+        *,
+        memory_limit: int | None = None,
+    ) -> None:
         if not isinstance(executable, Executable):
             raise TypeError(f"expected the result of compile or load, got {executable!r}")
         if threads is not None and not 1 <= operator.index(threads) <= _vm.MAX_THREADS:
             raise Error(f"threads must be from 1 to {_vm.MAX_THREADS}, got {threads}")
         if device != 0:
             raise Error(f"a CPU executable runs on device 0, got {device!r}")
-        self._runner = _vm.Runner(executable._native, threads)
+        if memory_limit is not None:
+            if operator.index(memory_limit) < 1:
+                raise Error(f"memory_limit must be a positive number of bytes, got {memory_limit}")
+            memory_limit = min(memory_limit, sys.maxsize)
+        self._runner = _vm.Runner(executable._native, threads, memory_limit)
         self._output_names = tuple(output.name for output in executable.outputs)
 
-    def run(self, inputs: Mapping[str, Input]) -> Outputs:
-        """Runs on inputs given by name. The results belong to the caller."""
+    def run(
+        self,
+        inputs: Mapping[str, Input],
+        *,
+        state: _vm.State | None = None,
+        timeout: float | None = None,
+    ) -> Outputs:
+        """Runs on inputs given by name. The results belong to the caller.
+
+        A run that succeeds advances `state`. One that outlasts `timeout` seconds is `Cancelled`.
+        """
         if not isinstance(inputs, dict):
-            if not isinstance(inputs, Mapping):
-                raise InputError(f"expected a dict of inputs by name, got {type(inputs).__name__}")
-            inputs = dict(inputs)
-        return Outputs(self._output_names, self._runner.run_by_name(inputs))
+            inputs = _as_dict(inputs, "inputs")
+        if timeout is not None:
+            timeout = _as_seconds(timeout)
+        return Outputs(self._output_names, self._runner.run_by_name(inputs, state, timeout))
 
     def __call__(self, *inputs: Input) -> Any:
         """Runs on inputs given in order. One result comes bare, and several as a tuple."""
         results = self._runner.run(inputs)
         return results[0] if len(results) == 1 else results
+
+    def new_state(self, initial: Mapping[str, TensorInput] | None = None) -> _vm.State:
+        """A state for `run`. It starts from copies of the arrays in `initial`, and else zeros."""
+        return self._runner.new_state({} if initial is None else _as_dict(initial, "arrays"))
+
+    def trim(self) -> None:
+        """Gives back the memory that the VM keeps for later runs."""
+        self._runner.trim()
+
+
+def _as_dict(values: object, what: str) -> dict[str, Any]:
+    if not isinstance(values, Mapping):
+        raise InputError(f"expected a dict of {what} by name, got {type(values).__name__}")
+    return dict(values)
+
+
+def _as_seconds(timeout: object) -> float:
+    if isinstance(timeout, float | int | np.floating | np.integer) and timeout >= 0:
+        return float(min(timeout, sys.maxsize))
+    raise InputError(f"expected a timeout of 0 or more seconds, got {timeout!r}")

@@ -17,10 +17,12 @@
 
 namespace ferrule::test {
 
-/// A program of one function, `main`, whose tensors are all int64. It has the symbols n and m, in
-/// i0 and i1; the weight $table; one check site; and a launch site for each kernel.
+/// A program whose tensors are all int64, with the weight $table. Each function has the symbols n
+/// and m, for which i0 and i1 are set aside; one check site; a launch site for each kernel; and a
+/// site for each of `builtins`.
 struct SampleProgram {
   enum LaunchSite : uint8_t { kScale, kLookUp };
+  enum BuiltinSite : uint8_t { kReadSizes, kAppend };
   static constexpr std::array<int64_t, 3> kTable = {10, 20, 30};
 
   /// A number, or the symbol 'n' or 'm'.
@@ -39,6 +41,9 @@ struct SampleProgram {
   std::vector<int64_t> table_shape = {3};
   std::vector<std::string> kernels = {"scale", "look_up"};
   std::vector<const char*> targets = {"aarch64", "x86-64"};
+  std::vector<const char*> builtins = {"read_sizes", "append"};
+  /// Functions 1, 2, ...; `main` is function 0.
+  std::vector<SampleProgram> callees = {};
 
   void emit(vm::Opcode opcode, std::initializer_list<vm::Operand> operands) {
     vm::encode(opcode, operands, code);
@@ -53,6 +58,18 @@ struct SampleProgram {
     return result;
   }
 
+  int64_t size(int64_t object, int64_t axis) {
+    const int64_t result = new_integer();
+    emit(vm::Opcode::kLoadSize, {result, object, axis});
+    return result;
+  }
+
+  int64_t shape(const std::vector<int64_t>& sizes) {
+    const int64_t result = new_object();
+    emit(vm::Opcode::kMakeShape, {result, sizes});
+    return result;
+  }
+
   int64_t compute(vm::Opcode opcode, int64_t a, int64_t b) {
     const int64_t result = new_integer();
     emit(opcode, {result, a, b});
@@ -60,11 +77,10 @@ struct SampleProgram {
   }
 
   int64_t view(int64_t storage, const std::vector<int64_t>& sizes, int64_t offset) {
-    const int64_t shape = new_object();
+    const int64_t extents = shape(sizes);
     const int64_t result = new_object();
-    emit(vm::Opcode::kMakeShape, {shape, sizes});
     emit(vm::Opcode::kView,
-         {result, storage, shape, offset, static_cast<int64_t>(vm::ElementType::I64)});
+         {result, storage, extents, offset, static_cast<int64_t>(vm::ElementType::I64)});
     return result;
   }
 
@@ -93,7 +109,10 @@ struct SampleProgram {
     for (size_t i = 0; i < targets.size(); ++i) {
       libraries[i] = CreateLibraryDirect(out, targets[i], &library_data);
     }
-    const std::vector functions = {write_function(out)};
+    std::vector functions = {write_function(out, "main")};
+    for (const SampleProgram& callee : callees) {
+      functions.push_back(callee.write_function(out, "callee"));
+    }
     const std::vector weights = {
         CreateWeightDirect(out, "table", ElementType::I64, &table_shape, &table_data)};
     const std::vector properties = {CreatePropertyDirect(out, "author", "a test")};
@@ -129,10 +148,11 @@ struct SampleProgram {
     return list;
   }
 
-  flatbuffers::Offset<vm::format::Function> write_function(Writer& out) const {
+  flatbuffers::Offset<vm::format::Function> write_function(Writer& out, const char* name) const {
     using namespace vm::format;
     const std::vector<uint32_t> both_symbols = {0, 1};
-    const std::vector checks = {CreateCheckSiteDirect(out, "n fits m", "/Add", &both_symbols)};
+    const std::vector checks = {
+        CreateCheckSiteDirect(out, "n fits m", "/Add", &both_symbols, &both_symbols)};
     const auto none = write(out, std::vector<std::string>());
     const auto faults = write(out, std::vector<std::string>{" at /Gather"});
     const std::vector launches = {CreateLaunchSiteDirect(out, kScale, "mul", &none, &none),
@@ -140,8 +160,13 @@ struct SampleProgram {
     const auto symbols = write(out, std::vector<std::string>{"n", "m"});
     const auto input_list = write(out, inputs);
     const auto output_list = write(out, outputs);
-    return CreateFunctionDirect(out, "main", &symbols, &input_list, &output_list, integer_registers,
-                                inputs.size() + object_registers, &code, &checks, &launches);
+    List<vm::format::BuiltinSite> sites;
+    for (const char* builtin : builtins) {
+      sites.push_back(CreateBuiltinSiteDirect(out, builtin, "/Node"));
+    }
+    return CreateFunctionDirect(out, name, &symbols, &input_list, &output_list, integer_registers,
+                                inputs.size() + object_registers, &code, &checks, &launches,
+                                inputs.size(), outputs.size(), &sites);
   }
 };
 

@@ -21,7 +21,6 @@ using test::SampleProgram;
 using enum ErrorKind;
 using enum Opcode;
 
-// Has every kind of operand.
 SampleProgram sample() {
   SampleProgram program{.inputs = {{"at", {'n'}}}};
   const int64_t table = program.new_object();
@@ -72,7 +71,7 @@ TEST_F(SavedFile, LoadsAsItWasWritten) {
   EXPECT_EQ(executable->program().properties()->Get(0)->value()->str(), "a test");
   EXPECT_EQ(executable->kernels().size(), 2);
 
-  const Tensor& table = executable->weight(0);
+  const Tensor& table = executable->weights()[0];
   EXPECT_EQ(describe(table), "int64[3]");
   EXPECT_EQ(reinterpret_cast<uintptr_t>(table.data) % kAlignment, 0);
   EXPECT_EQ(std::memcmp(table.data, SampleProgram::kTable.data(), sizeof SampleProgram::kTable), 0);
@@ -132,7 +131,7 @@ TEST(Image, WrongMetadataIsRefusedOrSafeToInspect) {
         EXPECT_TRUE(contains(disassemble(executable.program(), *function), "Return"));
       }
     } catch (const Error& error) {
-      EXPECT_EQ(error.kind(), kFormat);
+      EXPECT_TRUE(error.kind() == kFormat || contains(error.what(), "built-in")) << error.what();
       ++refused;
     }
   }
@@ -157,10 +156,18 @@ TEST(Executable, VerifiesBytecodeAndTables) {
   EXPECT_TRUE(contains(starting_with(kView, {0, 0, 0, 0, 11}), "bad operand"));
   EXPECT_TRUE(contains(starting_with(kMakeShape, {0, std::vector<int64_t>{0, 99}}), "bad operand"));
   EXPECT_TRUE(contains(starting_with(kLaunch, {2, 0, 0, 0, 0, 0}), "bad operand"));
+  EXPECT_TRUE(contains(starting_with(kJump, {1}), "bad operand of Jump"));
+  EXPECT_TRUE(contains(starting_with(kJumpUnlessEqual, {0, 0, -4}), "bad operand"));
+  EXPECT_TRUE(contains(starting_with(kTailCall, {1, 0}), "bad operand"));
+  EXPECT_TRUE(contains(starting_with(kBuiltin, {2, 0, 0, 0}), "bad operand"));
+  const std::vector<int64_t> none;
+  EXPECT_TRUE(contains(starting_with(kTailCall, {0, none}), "number of values in TailCall"));
+  EXPECT_TRUE(contains(starting_with(kCall, {none, 0, 0, none}), "number of values in Call"));
+  EXPECT_TRUE(contains(starting_with(kMove, {0, none}), "number of values in Move"));
   EXPECT_TRUE(contains(after([](auto& p) { p.code[0] = 99; }), "has an unknown opcode"));
   EXPECT_TRUE(contains(after([](auto& p) { p.code.pop_back(); }), "ends inside an instruction"));
-  EXPECT_TRUE(contains(after([](auto& p) { p.integer(1); }), "does not end in a return"));
-  EXPECT_TRUE(contains(after([](auto& p) { p.outputs.clear(); }), "wrong number of results"));
+  EXPECT_TRUE(contains(after([](auto& p) { p.integer(1); }), "runs off its end"));
+  EXPECT_TRUE(contains(after([](auto& p) { p.outputs.clear(); }), "number of values in Return"));
   EXPECT_TRUE(contains(after([](auto& p) { p.object_registers = 1 << 30; }), "a register count"));
   EXPECT_TRUE(contains(after([](auto& p) { p.table_shape[0] = 4; }), "a weight's size"));
   EXPECT_TRUE(contains(after([](auto& p) { p.kernels.pop_back(); }), "a kernel's number"));
@@ -180,6 +187,26 @@ View             r4, r2, r3, i4, int64
 Launch           look_up, i0, i0, i0, [r1, r0, r4], []
 Return           [r4]
 )");
+}
+
+TEST(Executable, DisassemblesJumpsAndCalls) {
+  SampleProgram program{.inputs = {{"x", {}}}};
+  program.emit(kJumpUnlessEqual, {0, 1, 11});
+  program.emit(kBuiltin, {SampleProgram::kReadSizes, 0, 0, std::vector<int64_t>{}});
+  program.emit(kTailCall, {0, 0});
+  const Executable executable(program.image());
+  EXPECT_EQ(disassemble(executable.program(), executable.function("main")),
+            R"(JumpUnlessEqual  i0, 1, L11
+Builtin          read_sizes, [r0], [r0], []
+L11:
+TailCall         @main, [r0]
+)");
+}
+
+TEST(Executable, AnUnknownBuiltinNeedsANewerFerrule) {
+  SampleProgram program = sample();
+  program.builtins = {"teleport"};
+  EXPECT_TRUE(contains(refusal(kIncompatible, program.image()), "the built-in 'teleport'"));
 }
 
 TEST(Executable, CodeForAnotherCpuCanBeInspectedButNotRun) {

@@ -1,23 +1,18 @@
 #include <gtest/gtest.h>
 
 #include <limits>
+#include <set>
 #include <thread>
 
 #include "support/errors.h"
-#include "support/images.h"
-#include "vm/signature.h"
-#include "vm/virtual_machine.h"
+#include "support/machine.h"
 
 namespace ferrule::vm {
 namespace {
 
-using test::contains;
-using test::message_of;
-using test::SampleProgram;
+using namespace test;
 using enum ErrorKind;
 using enum Opcode;
-
-using Numbers = std::vector<int64_t>;
 
 constexpr int64_t kHighest = std::numeric_limits<int64_t>::max();
 
@@ -25,52 +20,22 @@ constexpr int64_t kHighest = std::numeric_limits<int64_t>::max();
 constexpr int64_t kN = 0;
 constexpr int64_t kM = 1;
 
-class Machine {
- public:
-  explicit Machine(const SampleProgram& program, int threads = 1)
-      : vm_(std::make_shared<Executable>(program.image()), std::make_shared<ThreadPool>(threads)) {}
-
-  std::vector<Tensor> run(const std::vector<Tensor>& inputs = {}) {
-    return vm_.run(vm_.executable().function("main"), inputs);
-  }
-
-  std::string error(ErrorKind kind, const std::vector<Tensor>& inputs = {}) {
-    return message_of(kind, [&] { run(inputs); });
-  }
-
- private:
-  VirtualMachine vm_;
-};
-
-Tensor vector_of(const Numbers& numbers) {
-  const auto owner = std::make_shared<Numbers>(numbers);
-  return {
-      ElementType::I64, {std::ssize(numbers)}, reinterpret_cast<std::byte*>(owner->data()), owner};
-}
-
-// For programs that read no element.
-Tensor shaped(const Numbers& shape) { return {ElementType::I64, shape}; }
-
-Numbers numbers_in(const Tensor& vector) {
-  const auto* data = reinterpret_cast<const int64_t*>(vector.data);
-  return {data, data + vector.shape.at(0)};
-}
-
 Numbers multiples(int64_t step, int64_t count) {
   Numbers numbers(count);
   for (int64_t i = 0; i < count; ++i) numbers[i] = i * step;
   return numbers;
 }
 
-// Multiplies its input by 2, 3 and 5 in turn, through two arenas.
+// Multiplies its input by 2, 3 and 5 in turn, through the arena and through storage.
 SampleProgram times_thirty() {
   SampleProgram program{.inputs = {{"x", {'n'}}}};
+  program.emit(kLoadSize, {kN, 0, 0});
   const int64_t cycles = program.compute(kMultiply, kN, program.integer(100));
   const int64_t block = program.integer(16);
   const int64_t scratch = program.compute(kMultiply, block, program.integer(8));
   int64_t value = 0;
   for (const auto& [allocator, factor] :
-       {std::pair{kAllocArena, 2}, {kAllocArena, 3}, {kAllocStorage, 5}}) {
+       {std::pair{kAllocArena, 2}, {kAllocStorage, 3}, {kAllocArena, 5}}) {
     const int64_t next = program.allocate(allocator, kN);
     program.emit(kLaunch, {SampleProgram::kScale, kN, cycles, scratch, Numbers{value, next},
                            Numbers{program.integer(factor), block}});
@@ -115,6 +80,8 @@ TEST(Interpreter, OverflowIsAnError) {
 TEST(Interpreter, AFailedCheckNamesTheInputsBehindIt) {
   const auto checking = [](Opcode opcode) {
     SampleProgram program{.inputs = {{"x", {'n'}}, {"y", {2, 'm'}}}};
+    program.emit(kLoadSize, {kN, 0, 0});
+    program.emit(kLoadSize, {kM, 1, 1});
     program.emit(opcode, {kN, kM, 0});
     program.finish({});
     return Machine(program);
@@ -179,6 +146,7 @@ TEST(Interpreter, ManyThreadsMayCallOneMachine) {
 
 TEST(Interpreter, AFaultIsReportedAndTheNextCallIsServed) {
   SampleProgram program{.inputs = {{"at", {'n'}}}};
+  program.emit(kLoadSize, {kN, 0, 0});
   const int64_t table = program.new_object();
   program.emit(kLoadWeight, {table, 0});
   const int64_t result = program.allocate(kAllocStorage, kN);
@@ -201,17 +169,73 @@ TEST(Interpreter, AViewMustFitItsStorage) {
   };
   EXPECT_EQ(describe(viewing(6, 16).run()[0]), "int64[6]");
   EXPECT_EQ(describe(viewing(0, 64).run()[0]), "int64[0]");
-  EXPECT_EQ(viewing(7, 16).error(kRun), "a tensor does not fit its storage");
-  EXPECT_EQ(viewing(1, -8).error(kRun), "a tensor does not fit its storage");
+  EXPECT_EQ(viewing(7, 16).error(kRun),
+            "the bytecode is faulty: a tensor does not fit its storage");
+  EXPECT_EQ(viewing(1, -8).error(kRun),
+            "the bytecode is faulty: a tensor does not fit its storage");
   EXPECT_TRUE(contains(viewing(kHighest, 0).error(kResource), "overflows"));
 }
 
-TEST(Memory, WhatTheMachineRefusesIsAResourceError) {
-  for (const size_t size : {size_t{1} << 62, std::numeric_limits<size_t>::max()}) {
-    const std::string message = concatenate("cannot allocate ", size, " bytes");
-    EXPECT_EQ(message_of(kResource, [&] { const Pages pages(size); }), message);
-    EXPECT_EQ(message_of(kResource, [&] { allocate(size); }), message);
-  }
+TEST(Interpreter, TheWrongKindOfObjectIsAnError) {
+  const auto fault = [](Opcode opcode, std::initializer_list<Operand> operands) {
+    SampleProgram program{.inputs = {{"x", {'n'}}}};
+    program.new_object();
+    program.emit(opcode, operands);
+    program.finish({});
+    return Machine(program).error(kRun, {vector_of({1, 2})});
+  };
+  EXPECT_EQ(fault(kLoadTag, {0, 0}), "the bytecode is faulty: expected a record, got a tensor");
+  EXPECT_TRUE(contains(fault(kLoadSize, {0, 1, 0}), "got an empty register"));
+  EXPECT_TRUE(contains(fault(kLoadSize, {0, 0, 1}), "an axis is out of range"));
+  EXPECT_TRUE(contains(fault(kLoadTruth, {0, 0}), "not one bool"));
+  EXPECT_TRUE(contains(fault(kView, {1, 0, 0, 0, 0}), "expected storage"));
+  EXPECT_TRUE(contains(fault(kUnpack, {1, 0}), "expected a record"));
+  EXPECT_TRUE(contains(fault(kTailCallClosure, {0, 0}), "expected a record"));
+  EXPECT_TRUE(contains(fault(kLaunch, {0, 0, 0, 0, 1, 0}), "expected a tensor"));
+  EXPECT_TRUE(contains(fault(kBuiltin, {SampleProgram::kAppend, 1, 0, 0}), "too few operands"));
+}
+
+TEST(Interpreter, ResultsShareNoMemory) {
+  SampleProgram program{.inputs = {{"x", {'n'}}}};
+  const int64_t table = program.new_object();
+  program.emit(kLoadWeight, {table, 0});
+  const int64_t fresh = program.allocate(kAllocStorage, program.integer(2));
+  program.finish({0, table, table, fresh, fresh});
+  const Tensor input = vector_of({1, 2});
+  const std::vector<Tensor> results = Machine(program).run({input});
+  std::set<const std::byte*> addresses = {input.data};
+  for (const Tensor& result : results) EXPECT_TRUE(addresses.insert(result.data).second);
+  EXPECT_EQ(numbers_in(results[0]), (Numbers{1, 2}));
+  EXPECT_EQ(numbers_in(results[2]), (Numbers{10, 20, 30}));
+}
+
+// Doubles its input, and then triples that into memory that it may take from the doubled tensor.
+TEST(Interpreter, StorageIsReusedOnlyIfNothingElseHoldsIt) {
+  const auto doubled_afterwards = [](bool keep_an_alias) {
+    SampleProgram program{.inputs = {{"x", {'n'}}}};
+    const int64_t n = program.size(0, 0);
+    const int64_t one = program.integer(1);
+    const auto scale = [&](int64_t from, int64_t to, int64_t factor) {
+      program.emit(kLaunch, {SampleProgram::kScale, n, one, program.integer(8), Numbers{from, to},
+                             Numbers{program.integer(factor), one}});
+    };
+    const int64_t storage = program.new_object();
+    const int64_t bytes = program.compute(kMultiply, n, program.integer(8));
+    program.emit(kReuseStorage, {storage, 0, bytes});  // An input is never written.
+    const int64_t doubled = program.view(storage, {n}, program.integer(0));
+    scale(0, doubled, 2);
+    program.emit(kDrop, {storage});
+    if (keep_an_alias) program.emit(kMove, {program.new_object(), doubled});
+    program.emit(kReuseStorage, {storage, doubled, bytes});
+    scale(doubled, program.view(storage, {n}, program.integer(0)), 3);
+    program.finish({doubled});
+    const Tensor input = vector_of({1, 2});
+    const Numbers result = numbers_in(Machine(program).run({input})[0]);
+    EXPECT_EQ(numbers_in(input), (Numbers{1, 2}));
+    return result;
+  };
+  EXPECT_EQ(doubled_afterwards(true), (Numbers{2, 4}));
+  EXPECT_EQ(doubled_afterwards(false), (Numbers{6, 12}));
 }
 
 }  // namespace

@@ -1,0 +1,34 @@
+#include "vm/launcher.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace ferrule::vm {
+
+Fault Launcher::share(const Launch& launch) {
+  std::byte* scratch = prepare_scratch(launch.scratch_bytes, pool_.size());
+  const uint64_t stride = align_up(launch.scratch_bytes, kAlignment);
+  const auto job = [&](int thread, int64_t begin, int64_t end) {
+    launch.kernel(launch.buffers, launch.sizes, begin, end, scratch + thread * stride,
+                  &faults_[thread]);
+  };
+  const int64_t grain = (kGrainCycles - 1) / std::max<int64_t>(launch.cycles / launch.tasks, 1) + 1;
+  pool_.run(launch.tasks, grain, std::cref(job));
+
+  const auto found = std::ranges::find_if(faults_, &Fault::site);
+  if (found == faults_.end()) return {};
+  const Fault fault = *found;
+  std::ranges::fill(faults_, Fault{});
+  return fault;
+}
+
+std::byte* Launcher::prepare_scratch(int64_t bytes_each, int threads) {
+  const auto stride = static_cast<int64_t>(align_up(bytes_each, kAlignment));
+  int64_t bytes = 0;
+  if (__builtin_mul_overflow(stride, threads, &bytes)) size_overflow();
+  std::byte* scratch = scratch_.reserve(bytes, heap_);
+  for (int64_t at = 0; at < bytes; at += stride) std::memset(scratch + at, 0, 8);
+  return scratch;
+}
+
+}  // namespace ferrule::vm

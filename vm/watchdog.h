@@ -1,0 +1,39 @@
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <cstdint>
+#include <optional>
+
+namespace ferrule::vm {
+
+/// What may stop a run early.
+struct Cancellation {
+  std::optional<double> timeout = std::nullopt;  ///< In seconds.
+  /// Called on the run's thread about twenty times a second. It may throw, which ends the run.
+  void (*check_interrupt)() = nullptr;
+};
+
+/// Stops a run when asked to. Work is reported in estimated cycles, and only once enough has added
+/// up is the clock read, so neither a tight loop nor a loop of slow kernels overruns by much.
+class Watchdog {
+ public:
+  void start(const Cancellation& cancellation);
+
+  void poll(int64_t cycles) {
+    credit_ -= std::max<int64_t>(cycles, 0);
+    if (credit_ < 0) check();
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  void check();
+
+  int64_t credit_ = 0;
+  Cancellation cancellation_;
+  Clock::time_point start_;
+  std::optional<Clock::time_point> next_interrupt_check_;
+};
+
+}  // namespace ferrule::vm
