@@ -17,6 +17,27 @@ Builder at_end_of(const Region& region, const Builder& outer) {
   return inner;
 }
 
+// A type can double with each binding, and what walks one recurses on its depth.
+void limit_type(const Type& type, int depth, int& parts) {
+  constexpr int kMaxDepth = 50;
+  constexpr int kMaxParts = 10'000;
+  if (depth > kMaxDepth || ++parts > kMaxParts)
+    throw ProgramError("a type may nest {} deep and have {} parts", kMaxDepth, kMaxParts);
+  const auto limit_all = [&](const std::vector<Type>& types) {
+    for (const Type& each : types) limit_type(each, depth + 1, parts);
+  };
+  if (const auto* tuple = type.as<TupleType>()) limit_all(tuple->fields);
+  if (const auto* function = type.as<FunctionType>()) {
+    limit_all(function->params);
+    limit_all(function->results);
+  }
+}
+
+void limit_type(const Type& type) {
+  int parts = 0;
+  limit_type(type, 0, parts);
+}
+
 void check_arms(const Type& subject, const std::vector<Region>& arms) {
   const auto* tensor = subject.as<TensorType>();
   const auto* shape = subject.as<ShapeType>();
@@ -53,6 +74,7 @@ Dim Builder::fresh_symbol(const std::string& hint) {
 }
 
 void Builder::bind_symbols(const Type& type, bool is_parameter) {
+  limit_type(type);
   if (type.sizes() == nullptr) return;
   for (const Dim& size : *type.sizes()) {
     if (!size.is(AtomKind::kSymbol)) continue;
@@ -117,6 +139,7 @@ FunctionType Builder::signature(const std::vector<Expr>& params, std::vector<Typ
     }
   }
   for (Type& result : type.results) {
+    limit_type(result);
     if (auto* tensor = std::get_if<TensorType>(&result.form)) tensor->values.reset();
   }
   return type;

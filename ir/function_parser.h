@@ -91,7 +91,7 @@ class FunctionParser {
   Region branch(const Builder& outer);
   Expr match(Builder& outer);
   Region arm(const DataDefinition::Variant& variant, const Builder& outer);
-  Block default_arm(size_t uses, Builder& outer);
+  std::function<Block()> default_arm(size_t uses, Builder& outer);
   Expr lambda(Builder& outer, const Declaration* name);
 
   Lexer lexer_;

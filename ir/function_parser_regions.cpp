@@ -73,11 +73,11 @@ Expr FunctionParser::match(Builder& outer) {
     const Token name = lexer_.peek();
     if (lexer_.accept("_")) {
       if (missing.empty()) lexer_.fail(name, "every variant already has an arm");
-      const Block body = default_arm(missing.size(), outer);
+      const std::function<Block()> body = default_arm(missing.size(), outer);
       for (const auto& [tag, spelling] : std::exchange(missing, {})) {
         for (const Type& field : variants[tag].fields)
           arms[tag].params.push_back(outer.nested().parameter("_", field));
-        arms[tag].body = body;
+        arms[tag].body = body();
       }
       continue;
     }
@@ -120,15 +120,19 @@ Region FunctionParser::arm(const DataDefinition::Variant& variant, const Builder
   return {std::move(params), block(inner)};
 }
 
-// Code that several arms share becomes a local function: copies of it would multiply with nesting.
-Block FunctionParser::default_arm(size_t uses, Builder& outer) {
+// Gives what makes the body of each arm that `_` stands for. Code that several arms share becomes a
+// local function: copies of it would multiply with nesting.
+std::function<Block()> FunctionParser::default_arm(size_t uses, Builder& outer) {
   outer.set_span(lexer_.span(lexer_.peek()));
   Region region = branch(outer);
-  if (uses == 1 || region.body.bindings.empty()) return std::move(region.body);
+  if (uses == 1 || region.body.bindings.empty())
+    return [body = std::move(region.body)] { return body; };
   const Expr shared = make_var("otherwise", {outer.signature({}, outer.infer_results(region))});
   outer.define_function(shared, std::move(region));
-  Builder inner = outer.nested();
-  return inner.finish(inner.bind_all(inner.call(ops::kApply, {shared})));
+  return [shared, &outer] {
+    Builder inner = outer.nested();
+    return inner.finish(inner.bind_all(inner.call(ops::kApply, {shared})));
+  };
 }
 
 // Binds a local function, under `name` if it has one.

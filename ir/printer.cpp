@@ -196,6 +196,7 @@ class FunctionPrinter {
     for (const std::string& name : lent) taken_.erase(name);
     text += print(kernel.body, indent);
     taken_.insert(lent.begin(), lent.end());
+    for (size_t i = 0; i < lent.size(); ++i) names_[kernel.destinations[i].get()] = lent[i];
     return text;
   }
 

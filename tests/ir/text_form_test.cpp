@@ -47,7 +47,7 @@ fn @main(%x: f32[n, 8] on cuda:1:shared) -> (y: f32[n, 1] on cuda:1:shared) {
 constexpr std::string_view kAllocated = R"(ferrule 1
 
 fn @main(%x: f32[n]) -> (y: i8[n]) {
-  %shape = shape(dims=[n]) from "a"
+  %shape: shape[n] = shape(dims=[n]) from "a"
   %arena = alloc_arena(bytes=64) from "a"
   %storage = alloc_storage(bytes=n) from "a"
   %y: i8[n] = view(%storage, %shape, offset=0, dtype=i8) from "a"
@@ -145,14 +145,14 @@ TEST(Parser, ReadsEveryLineEndAndAByteOrderMark) {
 }
 
 TEST(Parser, CountsColumnsInCharacters) {
-  EXPECT_EQ(parse_error("metadata \"é\" ?"),
-            "model.fir:1:14: unexpected character\n  metadata \"é\" ?\n               ^");
+  EXPECT_EQ(parse_error("metadata \"é\" ~"),
+            "model.fir:1:14: unexpected character\n  metadata \"é\" ~\n               ^");
 }
 
 TEST(Parser, ErrorsGivePlaceAndCause) {
   const std::pair<std::string_view, std::string_view> cases[] = {
       {"ferrule 2", "1:9: this Ferrule reads up to version 1"},
-      {"def f():", "1:1: expected 'fn', 'weight' or 'metadata'"},
+      {"def f():", "1:1: expected 'fn', 'type', 'union', 'weight', 'state' or 'metadata'"},
       {"fn\u00a0@f()", "1:3: outside a string or comment, only printable ASCII is allowed"},
       {"metadata \"a\n\"", "1:10: the string never ends"},
       {R"(metadata "a\n")", "1:10: the only escapes are"},
@@ -233,8 +233,8 @@ std::string forms_of(std::string_view text) {
   std::vector<std::string_view> forms;
   for (const auto& [form, name] : {std::pair{Form::kSource, "source"},
                                    {Form::kAnf, "anf"},
+                                   {Form::kLifted, "lifted"},
                                    {Form::kFused, "fused"},
-                                   {Form::kShaped, "shaped"},
                                    {Form::kAllocated, "allocated"}}) {
     try {
       verify(module, form);
@@ -248,22 +248,21 @@ std::string forms_of(std::string_view text) {
 
 TEST(Verifier, TellsTheFormsApart) {
   EXPECT_EQ(forms_of(kSource), "source");
-  EXPECT_EQ(forms_of("fn @main(%x: f32[]) { %y = neg(%x) return %y }"), "source anf");
-  EXPECT_EQ(forms_of("fn @main(%x: f32[]) { return %x }"), "source anf");
-  EXPECT_EQ(forms_of(kFused), "fused shaped");
-  EXPECT_EQ(forms_of("fn @main() { %s = shape(dims=[2]) return }"), "shaped allocated");
+  EXPECT_EQ(forms_of("fn @main(%x: f32[]) { %y = neg(%x) return %y }"), "source anf lifted");
+  EXPECT_EQ(forms_of("fn @main(%x: f32[]) { return %x }"), "source anf lifted fused allocated");
+  EXPECT_EQ(forms_of(kFused), "fused");
+  EXPECT_EQ(forms_of("fn @main() { %f = fn() { return } return }"), "source anf");
   EXPECT_EQ(forms_of(kAllocated), "allocated");
 }
 
 TEST(Verifier, RefusesIllFormedText) {
   const std::pair<std::string_view, std::string_view> cases[] = {
-      {"fn @f() { return } fn @f() { return }", "@f: it is defined twice"},
-      {"fn @f(%x: f32[2*n]) { return }", "parameter 'x': size 2*n is neither a symbol nor"},
+      {"fn @f() { return } fn @f() { return }", "1:23: it is defined twice"},
+      {"fn @f(%x: f32[2*n]) { return }", "1:7: nothing binds n"},
       {"fn @f(%x: f32[-1]) { return }", "parameter 'x': size -1 is neither a symbol nor"},
       {"fn @f() -> (a, b) { return i8(1) }", "it declares 2 results and returns 1"},
-      {"fn @f() {\n %a = iota(size=k) return }", "@f: model.fir:2: nothing binds k"},
+      {"fn @f() {\n %a = iota(size=k) return }", "model.fir:2:17: nothing binds k"},
       {"fn @f() { %a = iota(size=2) at [0] return }", "'at' is only for bindings in a kernel"},
-      {"fn @f() { return shape(dims=[]) }", "expected a tensor, got shape[]"},
       {"fn @f() { %b = kernel [] { %a = iota(size=2) at [#0] return %a } return }",
        "nothing binds #0"},
       {"fn @f(%x: f32[]) { %b = kernel [] { return %x } return }",
