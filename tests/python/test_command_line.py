@@ -12,6 +12,7 @@ import pytest
 
 from onnx_models import Graph, assert_same, counting, onnx_runtime
 from small_bert import WIDTH, token_batch
+from text_programs import compiled
 
 COMMAND = Path(sys.executable).with_name("ferrule")
 
@@ -159,3 +160,29 @@ def test_a_failed_compile_keeps_the_older_file(bert_onnx):
     assert "it is the model itself" in fail("compile", bert_onnx, "-o", bert_onnx)
     assert sorted(path.name for path in Path().iterdir()) == ["odd.fvm", "odd.onnx"]
     assert Path("odd.fvm").read_bytes() == b"older"
+
+
+def test_dynamic_programs():
+    compiled("""
+        state %total = next
+        fn @spin(%n: i64[]) -> (zero: i64[]) {
+          %done = eq(%n, i64(0))
+          return if %done { return %n } else { %fewer = sub(%n, i64(1)); return @spin(%fewer) }
+        }
+        fn @main(%n: i64[], %total: i64[]) -> (next, pair) {
+          %zero = @spin(%n)
+          %pair = tuple(%zero, %total)
+          return add(%total, %n), %pair
+        }""").save("spin.fvm")
+    np.savez("short.npz", n=3)
+    np.savez("endless.npz", n=-1)
+    assert succeed("run", "spin.fvm", "short.npz").endswith("(array(0), array(0))\n")
+    assert "median" in succeed("bench", "spin.fvm", "--runs", "2", "--timeout", "30")
+    assert "timeout of 0.01 s" in fail("run", "spin.fvm", "endless.npz", "--timeout", "0.01")
+    assert "output 'pair' is (int64[], int64[])" in fail("run", "spin.fvm", "-o", "out.npz")
+    described = succeed("inspect", "spin.fvm", "--bytecode")
+    assert "state    total: int64[]" in described
+    assert "@spin:" in described
+
+    compiled("fn @main(%s: shape[n]) { return iota(size=n) }").save("iota.fvm")
+    assert "input 's' is shape[n], and the command line" in fail("bench", "iota.fvm")
