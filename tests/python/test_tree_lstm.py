@@ -5,8 +5,6 @@ from pathlib import Path
 
 import numpy as np
 
-import ferrule
-
 example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "tree_lstm.py"))
 
 
