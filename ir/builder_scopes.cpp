@@ -20,7 +20,7 @@ Builder at_end_of(const Region& region, const Builder& outer) {
 // A type can double with each binding, and what walks one recurses on its depth.
 void limit_type(const Type& type, int depth, int& parts) {
   constexpr int kMaxDepth = 50;
-  constexpr int kMaxParts = 10'000;
+  constexpr int kMaxParts = 1000;
   if (depth > kMaxDepth || ++parts > kMaxParts)
     throw ProgramError("a type may nest {} deep and have {} parts", kMaxDepth, kMaxParts);
   const auto limit_all = [&](const std::vector<Type>& types) {

@@ -164,7 +164,7 @@ TEST(ControlText, LimitsTypesThatGrowWithEachBinding) {
     std::string text = "fn @f(%0: f32[]) {";
     for (int i = 0; i < 60; ++i)
       text += fmt::format("%{} = {}\n", i + 1, fmt::format(fmt::runtime(value), i));
-    EXPECT_TRUE(contains(parse_error(text), "a type may nest 50 deep and have 10000 parts"));
+    EXPECT_TRUE(contains(parse_error(text), "a type may nest 50 deep and have 1000 parts"));
   }
 }
 
