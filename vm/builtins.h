@@ -75,6 +75,10 @@ class BuiltinCall {
   X(top_k)             /* (x; k, largest): values and positions along the last axis, best first */ \
   X(order_rows)        /* (matrix): the positions of its rows in lexicographic order */            \
   X(scatter_rows)      /* (matrix, positions, rows): the matrix with those rows replaced */        \
+  X(scatter_add)       /* the same, but adding to them */                                          \
+  X(scatter_mul)       /* the same, but multiplying them */                                        \
+  X(scatter_max)       /* the same, but keeping the larger elements */                             \
+  X(scatter_min)       /* the same, but keeping the smaller elements */                            \
   X(suppress_overlaps) /* (boxes, scores, mask, limit, threshold): [batch, class, box] rows */
 // clang-format on
 

@@ -64,7 +64,7 @@ std::vector<int64_t> sorted_positions(int64_t count,
                                       const std::function<bool(int64_t, int64_t)>& less) {
   std::vector<int64_t> order(count);
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, less);
+  std::ranges::sort(order, [&](int64_t i, int64_t j) { return i < j ? !less(j, i) : less(i, j); });
   return order;
 }
 
@@ -206,20 +206,26 @@ Type infer_scatter(const OpArgs& args, Builder& builder) {
   expect(args[1], "the positions", DType::kI64, 1);
   expect(args[2], "the rows", args[0].dtype, 2);
   require_shape(args[2], {args[1].shape[0], args[0].shape[1]}, builder);
+  if (const auto combine = args.op().scalar) common_dtype(args, info(*combine).domain, 2);
   return {TensorType{args[0].dtype, args[0].shape}};
 }
 
-Results scatter(const OpArgs& /*args*/, Operands operands) {
+Results scatter(const OpArgs& args, Operands operands) {
   const Tensor& x = operands[0];
   const int64_t count = x.shape()[0];
   const int64_t width = x.shape()[1];
+  const std::optional<ScalarOp> combine = args.op().scalar;
   std::vector<Scalar> all = elements(x);
   for (int64_t i = 0; i < operands[1].size(); ++i) {
     const auto row = operands[1].at(i).as<int64_t>();
     if (row < 0 || row >= count) {
       throw ProgramError("index {} is out of range for an axis of size {}", row, count);
     }
-    for (int64_t j = 0; j < width; ++j) all[row * width + j] = operands[2].at(i * width + j);
+    for (int64_t j = 0; j < width; ++j) {
+      Scalar& element = all[row * width + j];
+      const Scalar update = operands[2].at(i * width + j);
+      element = combine ? apply(*combine, x.dtype(), std::array{element, update}) : update;
+    }
   }
   return {Tensor(x.dtype(), x.shape(), all)};
 }
@@ -292,13 +298,23 @@ OpDef builtin(std::string_view name, size_t arity, decltype(OpDef::infer) infer,
   return op;
 }
 
+OpDef scattering(std::string_view name, std::optional<ScalarOp> combine) {
+  OpDef op = builtin(name, 3, infer_scatter, scatter);
+  op.scalar = combine;
+  return op;
+}
+
 const std::array kOthers = {
     builtin("nonzero", 1, infer_nonzero, nonzero),
     builtin("cumulative_sum", 1, infer_cumulative, cumulative<kAdd>, {"axis"}),
     builtin("cumulative_prod", 1, infer_cumulative, cumulative<kMul>, {"axis"}),
     builtin("top_k", 1, infer_top_k, top_k, {"k", "largest"}),
     builtin("order_rows", 1, infer_order_rows, order_rows),
-    builtin("scatter_rows", 3, infer_scatter, scatter),
+    scattering("scatter_rows", std::nullopt),
+    scattering("scatter_add", kAdd),
+    scattering("scatter_mul", kMul),
+    scattering("scatter_max", kMax),
+    scattering("scatter_min", kMin),
     builtin("suppress_overlaps", 5, infer_suppress_overlaps, suppress_overlaps),
 };
 

@@ -35,10 +35,12 @@ def test_reshape_resolves_zero_and_minus_one():
 
 def test_a_reshape_that_does_not_fit_is_an_input_error():
     vm = make_vm(with_computed("Reshape", 3))
-    wrong = [(5, 5, 1), (-1, 5, 1), (-1, -1, 24), (-2, -12, 1), (0, 0, 0), (2**32, 2**32, -1)]
-    for shape in [*wrong, (2**62, 4, 1), (2**40, 2**40, 2**40)]:
+    wrong = [(5, 5, 1), (-1, 5, 1), (-1, -1, 24), (-2, -12, 1), (0, 0, 0), (2**20, 2**20, -1)]
+    for shape in [*wrong, (2**62, 4, 1)]:
         with pytest.raises(ferrule.InputError, match="Reshape"):
             vm(counting(6, 4), integers(*shape))
+    with pytest.raises(ferrule.ResourceError, match="overflows"):
+        vm(counting(6, 4), integers(2**40, 2**40, 2**40))
     assert_same(vm(counting(6, 4), integers(2, 3, 4)), counting(2, 3, 4))
 
 
@@ -76,7 +78,7 @@ def test_slices_with_computed_bounds_and_a_constant_step(step):
     start, end = (g.input(name, [1], np.int64) for name in ("start", "end"))
     vm = make_vm(g.model(g.Slice(g.input("x", ["n"]), start, end, [0], [step])))
     for n, start, end in itertools.product([0, 1, 5], BOUNDS, BOUNDS):
-        got = vm(counting(n), integers(start), integers(end))
+        got = vm(integers(start), integers(end), counting(n))
         assert_same(got, onnx_slice(counting(n), start, end, step))
 
 

@@ -29,7 +29,8 @@ def test_nonzero(random, rank):
 def test_what_follows_nonzero_fuses(random):
     g = Graph()
     x = g.input("x", ["n", 8])
-    rows = g.GatherND(x, g.Transpose(g.NonZero(g.Greater(g.ReduceSum(x, [1], keepdims=0), 0.0))))
+    found = g.NonZero(g.Greater(g.ReduceSum(x, [1], keepdims=0), 0.0))
+    rows = g.Gather(x, g.Squeeze(found, [0]))
     model = g.model(g.Softmax(g.Tanh(g.Mul(rows, 2.0))))
     launches = ferrule.compile(ferrule.from_onnx(model))._native.launches()
     before, after = (ops for _, ops, _ in launches)
@@ -131,6 +132,24 @@ def test_gather_and_scatter_by_index_tuples():
     assert_both_agree(model, {"x": counting(3, 4, 5), "at": np.array([[0, 3], [-1, 0], [1, -2]])})
     with pytest.raises(ferrule.InputError, match="index 4 is out of range for an axis of size 4"):
         make_vm(model)(counting(3, 4, 5), np.array([[0, 4], [0, 0], [0, 0]]))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int32])
+def test_scatters_combine_repeated_positions(random, dtype):
+    g = Graph()
+    x, at = g.input("x", ["a", 3], dtype), g.input("at", ["k", 3], np.int32)
+    updates = g.input("updates", ["k", 3], dtype)
+    reductions = ["none", "add", "mul", "max", "min"]
+    model = g.model(*(g.ScatterElements(x, at, updates, reduction=each) for each in reductions))
+    runs = [
+        {
+            "x": random.integers(-4, 5, (a, 3)).astype(dtype),
+            "at": random.integers(-a, a, (k, 3), np.int32),
+            "updates": random.integers(-4, 5, (k, 3)).astype(dtype),
+        }
+        for a, k in [(2, 0), (1, 1), (4, 9)]
+    ]
+    assert_both_agree(model, *runs)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.int32])

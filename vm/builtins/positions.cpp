@@ -1,10 +1,56 @@
 // Built-ins that find positions in a tensor, or write to them.
 #include <algorithm>
 #include <array>
+#include <cmath>
+#include <functional>
+#include <type_traits>
 
 #include "vm/builtins.h"
+#include "vm/builtins/elements.h"
 
 namespace ferrule::vm::builtins {
+namespace {
+
+// `combine` takes an element of the matrix and the one that lands on it.
+template <typename Combine>
+void scatter(BuiltinCall& call, Combine combine) {
+  const ElementType type = call.tensor(0).type;
+  const TensorObject& x = call.tensor(0, type, 2);
+  const auto positions = call.tensor(1, ElementType::I64, 1).elements<const int64_t>();
+  const TensorObject& rows = call.tensor(2, type, 2);
+  const int64_t count = x.shape()[0];
+  const int64_t width = x.shape()[1];
+  if (!std::ranges::equal(rows.shape(), std::array{std::ssize(positions), width})) {
+    throw Error(ErrorKind::kInput, "expected one row for each position");
+  }
+  const TensorObject& result = call.allocate_tensor(0, type, x.shape());
+  std::copy_n(x.data, x.bytes, result.data);
+  with_element_type(type, [&]<typename Number>(Number) {
+    const Number* from = rows.elements<const Number>().data();
+    for (const int64_t position : positions) {
+      if (position < 0 || position >= count) {
+        throw Error(ErrorKind::kInput, "index ", position, " is out of range for an axis of size ",
+                    count);
+      }
+      for (Number& element : result.elements<Number>().subspan(position * width, width)) {
+        element = combine(element, *from++);
+      }
+    }
+  });
+  call.poll(x.bytes + rows.bytes);
+}
+
+// Integers wrap.
+template <typename Op>
+struct Arithmetic {
+  template <typename Number>
+  Number operator()(Number a, Number b) const {
+    using Wide = std::conditional_t<std::is_floating_point_v<Number>, Number, uint64_t>;
+    return static_cast<Number>(Op{}(static_cast<Wide>(a), static_cast<Wide>(b)));
+  }
+};
+
+}  // namespace
 
 void nonzero(BuiltinCall& call) {
   const auto mask = call.tensor(0, ElementType::Bool, 1).elements<const uint8_t>();
@@ -20,27 +66,18 @@ void nonzero(BuiltinCall& call) {
 }
 
 void scatter_rows(BuiltinCall& call) {
-  const ElementType type = call.tensor(0).type;
-  const TensorObject& x = call.tensor(0, type, 2);
-  const auto positions = call.tensor(1, ElementType::I64, 1).elements<const int64_t>();
-  const TensorObject& rows = call.tensor(2, type, 2);
-  if (!std::ranges::equal(rows.shape(), std::array{std::ssize(positions), x.shape()[1]})) {
-    throw Error(ErrorKind::kInput, "expected one row for each position");
-  }
-  std::byte* result = call.allocate_tensor(0, type, x.shape()).data;
-  std::copy_n(x.data, x.bytes, result);
+  scatter(call, [](auto /*old*/, auto update) { return update; });
+}
 
-  const int64_t count = x.shape()[0];
-  const int64_t row_bytes = x.shape()[1] * byte_width(type);
-  for (int64_t i = 0; i < std::ssize(positions); ++i) {
-    const int64_t position = positions[i];
-    if (position < 0 || position >= count) {
-      throw Error(ErrorKind::kInput, "index ", position, " is out of range for an axis of size ",
-                  count);
-    }
-    std::copy_n(rows.data + i * row_bytes, row_bytes, result + position * row_bytes);
-  }
-  call.poll(x.bytes + rows.bytes);
+void scatter_add(BuiltinCall& call) { scatter(call, Arithmetic<std::plus<>>{}); }
+void scatter_mul(BuiltinCall& call) { scatter(call, Arithmetic<std::multiplies<>>{}); }
+
+void scatter_max(BuiltinCall& call) {
+  scatter(call, [](auto a, auto b) { return std::isnan(a) || a > b ? a : b; });
+}
+
+void scatter_min(BuiltinCall& call) {
+  scatter(call, [](auto a, auto b) { return std::isnan(a) || a < b ? a : b; });
 }
 
 }  // namespace ferrule::vm::builtins

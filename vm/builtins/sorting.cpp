@@ -1,5 +1,5 @@
 #include <array>
-#include <cstring>
+#include <optional>
 #include <vector>
 
 #include "vm/builtins/elements.h"
@@ -8,15 +8,7 @@
 namespace ferrule::vm::builtins {
 namespace {
 
-// The keys of the elements of `x` from `first` on.
-void read_keys(const TensorObject& x, int64_t first, std::span<uint64_t> keys) {
-  with_element_type(x.type, [&]<typename Number>(Number) {
-    std::ranges::transform(x.elements<const Number>().subspan(first, keys.size()), keys.begin(),
-                           sort_key<Number>);
-  });
-}
-
-// Finds the k least of a stream in linear time. Candidates collect until there are 2k, and then the
+// Finds the k best of a row in linear time. Candidates collect until there are 2k, and then the
 // worse half goes and sets the bar for the rest.
 class Shortlist {
  public:
@@ -26,37 +18,34 @@ class Shortlist {
     candidates_.reserve(capacity);
   }
 
-  void restart() {
+  template <typename Number>
+  std::span<const Ranked> best_of(std::span<const Number> row, bool largest) {
+    const uint64_t flip = largest ? ~uint64_t{0} : 0;
     candidates_.clear();
-    has_bar_ = false;
-  }
-
-  // Positions must rise.
-  void offer(uint64_t key, int64_t position) {
-    if (has_bar_ && key >= bar_) return;
-    candidates_.push_back({key, position});
-    if (std::ssize(candidates_) == 2 * k_) prune();
-  }
-
-  std::span<const Ranked> sorted() {
+    std::optional<Number> bar;
+    for (int64_t i = 0; i < std::ssize(row); ++i) {
+      if (bar && (largest ? row[i] <= *bar : row[i] >= *bar)) continue;  // Never so for NaN.
+      candidates_.push_back({sort_key(row[i]) ^ flip, i});
+      if (std::ssize(candidates_) == 2 * k_) bar = row[prune()];
+    }
+    call_.poll(std::ssize(row));
     if (std::ssize(candidates_) > k_) prune();
     sort(call_, candidates_);
     return candidates_;
   }
 
  private:
-  void prune() {
+  // Keeps the best k, and gives the position of the last of them.
+  int64_t prune() {
+    call_.poll(32 * k_);
     std::ranges::nth_element(candidates_, candidates_.begin() + k_ - 1);
     candidates_.resize(k_);
-    bar_ = candidates_.back().key;
-    has_bar_ = true;
+    return candidates_.back().position;
   }
 
   BuiltinCall& call_;
   int64_t k_;
   std::vector<Ranked> candidates_;
-  uint64_t bar_ = 0;
-  bool has_bar_ = false;
 };
 
 }  // namespace
@@ -64,34 +53,27 @@ class Shortlist {
 void top_k(BuiltinCall& call) {
   const TensorObject& x = call.tensor(0);
   const int64_t k = call.integer(0);
-  const uint64_t flip = call.integer(1) != 0 ? ~uint64_t{0} : 0;
+  const bool largest = call.integer(1) != 0;
   if (x.shape().empty() || k < 0 || k > x.shape().back()) {
     throw Error(ErrorKind::kInput, "the last axis does not have ", k, " elements");
   }
   std::vector<int64_t> shape(x.shape().begin(), x.shape().end());
   const int64_t length = shape.back();
   shape.back() = k;
-  std::byte* values = call.allocate_tensor(0, x.type, shape).data;
+  const TensorObject& values = call.allocate_tensor(0, x.type, shape);
   const auto positions = call.allocate_tensor(1, ElementType::I64, shape).elements<int64_t>();
   if (positions.empty()) return;
 
-  const int64_t width = byte_width(x.type);
-  Shortlist best(call, k, length);
-  std::array<uint64_t, 512> keys;
-  for (int64_t row = 0; row * k < std::ssize(positions); ++row) {
-    best.restart();
-    for (int64_t first = 0; first < length; first += std::ssize(keys)) {
-      const int64_t count = std::min(std::ssize(keys), length - first);
-      read_keys(x, row * length + first, std::span(keys).first(count));
-      for (int64_t i = 0; i < count; ++i) best.offer(keys[i] ^ flip, first + i);
-      call.poll(4 * count);
+  Shortlist shortlist(call, k, length);
+  with_element_type(x.type, [&]<typename Number>(Number) {
+    for (int64_t first = 0, next = 0; next < std::ssize(positions); first += length) {
+      const auto row = x.elements<const Number>().subspan(first, length);
+      for (const Ranked& each : shortlist.best_of(row, largest)) {
+        values.elements<Number>()[next] = row[each.position];
+        positions[next++] = each.position;
+      }
     }
-    int64_t next = row * k;
-    for (const Ranked& each : best.sorted()) {
-      std::memcpy(values + next * width, x.data + (row * length + each.position) * width, width);
-      positions[next++] = each.position;
-    }
-  }
+  });
 }
 
 void order_rows(BuiltinCall& call) {
@@ -102,7 +84,9 @@ void order_rows(BuiltinCall& call) {
       call.allocate_tensor(0, ElementType::I64, std::array{count}).elements<int64_t>();
   call.require_memory(count * (width * int64_t{sizeof(uint64_t)} + int64_t{sizeof(Ranked)}));
   std::vector<uint64_t> keys(count * width);
-  read_keys(x, 0, keys);
+  with_element_type(x.type, [&]<typename Number>(Number) {
+    std::ranges::transform(x.elements<const Number>(), keys.begin(), sort_key<Number>);
+  });
 
   // A row is ranked by its first key, so that only ties need look at the others.
   std::vector<Ranked> rows(count);

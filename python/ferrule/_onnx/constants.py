@@ -5,7 +5,7 @@ import math
 import numpy as np
 from onnx import TensorProto
 
-from ferrule._compiler import Expr, constant, literal
+from ferrule._compiler import Expr, literal
 from ferrule._errors import ProgramError
 from ferrule._onnx.arrays import Array, where
 from ferrule._onnx.context import Context, Size, converts, product
@@ -35,7 +35,7 @@ def constant_(
     given += [np.array(x, np.int64) for x in (value_int, value_ints) if x is not None]
     if len(given) != 1:
         raise ProgramError(f"expected one value attribute, got {len(given)}")
-    return constant(c.output_name, given[0])
+    return c.model.weight(c.output_name, given[0])
 
 
 @converts("ConstantOfShape")

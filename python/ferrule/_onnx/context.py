@@ -5,13 +5,16 @@ and its attributes by keyword. So an attribute that a later opset turned into an
 `axes`, arrives in the same parameter either way, and an attribute that has no parameter is refused.
 """
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import TypeVar
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Self, TypeVar
 
 import numpy as np
 
 from ferrule._compiler import Builder, Dim, Expr, literal
 from ferrule._errors import ProgramError
+from ferrule._onnx.model_state import GraphPath, ModelState
 
 Size = int | Dim
 Integers = Expr | Sequence[int]  # An input or an attribute, depending on the opset.
@@ -35,11 +38,36 @@ def converts(op_type: str) -> Callable[[_C], _C]:
 class Context(Builder):
     """A Builder that knows about the node being converted."""
 
-    def __init__(self, opset: int) -> None:
-        super().__init__()
-        self.opset = opset
+    def __init__(self, model: ModelState, outer: Self | None = None) -> None:
+        super().__init__(outer)
+        self.model = model
+        self.opset = model.opset
+        self.values: ChainMap[str, Expr] = ChainMap()  # The innermost graph's come first.
+        self.path: GraphPath = ()
+        self.span = ""
         self.output_name = ""  # The node's first.
         self.output_count = 0
+
+    def nested(self) -> Self:
+        """A context for a region that begins here. It may be thrown away."""
+        inner = type(self)(self.model, self)
+        vars(inner).update(vars(self))
+        return inner
+
+    def begin_node(self, span: str, outputs: Sequence[str]) -> None:
+        self.span, self.output_name, self.output_count = span, next(iter(outputs), ""), len(outputs)
+        self.set_span(span)
+
+    @contextmanager
+    def inside(self, subgraph: str) -> Iterator[None]:
+        """Opens a scope for the names of a subgraph, and comes back to the present node."""
+        saved = vars(self).copy()
+        self.values, self.path = self.values.new_child(), (*self.path, subgraph)
+        try:
+            yield
+        finally:
+            vars(self).update(saved)
+            self.set_span(self.span)
 
     def shared(self, x: Expr) -> Expr:
         """Binds an intermediate value, so that it can be used twice and computed once."""
@@ -55,10 +83,7 @@ class Context(Builder):
             return list(data.ravel().tolist())
         if (values := self.symbolic_values(x)) is not None:
             return values
-        raise ProgramError(
-            f"{role} cannot be worked out from constants and the inputs' shapes, "
-            "and shapes that depend on tensor data are not supported"
-        )
+        raise ProgramError(f"{role} may not depend on tensor data")
 
     def integers(self, x: Integers, role: str) -> list[int]:
         """The elements of an operand that must be the same on every run."""
@@ -81,6 +106,13 @@ class Context(Builder):
 
     def reshape(self, x: Expr, shape: Sequence[Size]) -> Expr:
         return self.call("reshape", x, shape=shape)
+
+    def narrow(self, x: Expr, axis: int, start: Size, size: Size) -> Expr:
+        """The `size` elements from `start` on along `axis`."""
+        shape = self.shape(x)
+        shape[axis] = size
+        starts = [start if each == axis else 0 for each in range(x.rank)]
+        return self.call("slice", x, starts=starts, steps=[1] * x.rank, shape=shape)
 
     def scale(self, x: Expr, factor: float) -> Expr:
         return x if factor == 1 else self.call("mul", x, number(factor, x.dtype))

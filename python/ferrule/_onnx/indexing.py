@@ -3,7 +3,7 @@
 from ferrule._compiler import Expr
 from ferrule._errors import ProgramError
 from ferrule._onnx.arrays import Array, resolve_positions, where
-from ferrule._onnx.context import Context, Integers, Size, converts, normalize_axis, product
+from ferrule._onnx.context import Context, Integers, Size, converts, normalize_axis, number, product
 from ferrule._onnx.sizes import (
     BEYOND_ANY_AXIS,
     ChosenAxes,
@@ -16,6 +16,14 @@ from ferrule._onnx.sizes import (
     require_positive,
     sizes_from,
 )
+
+_SCATTERS = {
+    b"none": "scatter_rows",
+    b"add": "scatter_add",
+    b"mul": "scatter_mul",
+    b"max": "scatter_max",
+    b"min": "scatter_min",
+}
 
 
 @converts("Concat")
@@ -30,53 +38,75 @@ def gather(c: Context, x: Expr, indices: Expr, *, axis: int = 0) -> Expr:
 
 @converts("GatherElements")
 def gather_elements(c: Context, x: Expr, indices: Expr, *, axis: int = 0) -> Expr:
-    if indices.rank != x.rank:
-        raise ProgramError(f"the indices have rank {indices.rank}, and the data {x.rank}")
-    along, shape = normalize_axis(axis, x.rank), c.shape(x)
-    offset = c.call("sizes", values=[0], shape=[])
-    for each, count in enumerate(c.shape(indices)):
+    offsets = _address_elements(Array(c, x), Array(c, indices), axis)
+    return Array(c, x).reshape([product(c.shape(x))]).take(offsets).expr
+
+
+@converts("ScatterElements")
+def scatter_elements(
+    c: Context, x: Expr, indices: Expr, updates: Expr, *, axis: int = 0, reduction: bytes = b"none"
+) -> Expr:
+    offsets = _address_elements(Array(c, x), Array(c, indices), axis)
+    return _scatter(Array(c, x), product(c.shape(x)), [], offsets, updates, reduction)
+
+
+def _address_elements(x: Array, indices: Array, axis: int) -> Array:
+    """Where the elements that `indices` picks along `axis` lie in the flattened `x`."""
+    c, rank = x.c, x.expr.rank
+    if indices.expr.rank != rank:
+        raise ProgramError(f"the indices have rank {indices.expr.rank}, and the data {rank}")
+    along = normalize_axis(axis, rank)
+    offset = Array(c, number(0, "int64"))
+    for each, (size, count) in enumerate(zip(x.shape, indices.shape, strict=True)):
         if each == along:
-            position = resolve_positions(Array(c, indices), shape[each]).expr
+            position = resolve_positions(indices, size)
         else:
-            c.require_at_most(count, shape[each])
-            position = c.reshape(c.call("iota", size=count), [count, *[1] * (x.rank - each - 1)])
-        scaled = c.call("mul", offset, c.call("sizes", values=[shape[each]], shape=[]))
-        offset = c.call("add", scaled, position)
-    return c.call("gather", c.reshape(x, [product(shape)]), offset, axis=0)
+            c.require_at_most(count, size)
+            position = Array.iota(c, count, rank - each - 1)
+        offset = offset * size + position
+    return offset
 
 
 @converts("GatherND")
 def gather_nd(c: Context, x: Expr, indices: Expr, *, batch_dims: int = 0) -> Expr:
-    rows, positions, row_shape = _address_rows(Array(c, x), Array(c, indices), batch_dims)
-    return rows.take(positions).reshape([*positions.shape, *row_shape]).expr
+    count, row_shape, positions = _address_rows(Array(c, x), Array(c, indices), batch_dims)
+    return Array(c, x).reshape([count, *row_shape]).take(positions).expr
 
 
 @converts("ScatterND")
 def scatter_nd(
     c: Context, x: Expr, indices: Expr, updates: Expr, *, reduction: bytes = b"none"
 ) -> Expr:
-    if reduction != b"none":
-        raise ProgramError(f"reduction must be 'none', got {reduction!r}")
-    rows, positions, row_shape = _address_rows(Array(c, x), Array(c, indices), 0)
-    expected = [*positions.shape, *row_shape]
+    return _scatter(
+        Array(c, x), *_address_rows(Array(c, x), Array(c, indices), 0), updates, reduction
+    )
+
+
+def _scatter(
+    x: Array, count: Size, row_shape: list[Size], positions: Array, updates: Expr, reduction: bytes
+) -> Expr:
+    """Takes `x` as `count` rows of `row_shape`, and updates those at `positions`."""
+    c, expected = x.c, [*positions.shape, *row_shape]
+    if reduction not in _SCATTERS:
+        raise ProgramError(f"the reduction {reduction!r} is not supported")
     if updates.rank != len(expected):
         raise ProgramError(f"the updates must have the shape {expected}, got {c.shape(updates)}")
     for got, want in zip(c.shape(updates), expected, strict=True):
         c.require_equal(want, got)
-    count = product(positions.shape)
-    new_rows = c.reshape(updates, [count, product(row_shape)])
-    return rows.apply("scatter_rows", positions.reshape([count]), new_rows).reshape(c.shape(x)).expr
+    width, changed = product(row_shape), product(positions.shape)
+    operands = positions.reshape([changed]), c.reshape(updates, [changed, width])
+    return x.reshape([count, width]).apply(_SCATTERS[reduction], *operands).reshape(x.shape).expr
 
 
-def _address_rows(x: Array, indices: Array, batch_axes: int) -> tuple[Array, Array, list[Size]]:
-    """`x` as a matrix, the row of it that each index tuple names, and the true shape of a row."""
+def _address_rows(x: Array, indices: Array, batch_axes: int) -> tuple[Size, list[Size], Array]:
+    """Takes `x` as rows: how many, their shape, and the one that each index tuple names."""
     c, shape = x.c, x.shape
     if not 0 <= batch_axes < indices.expr.rank:
         raise ProgramError(f"the indices must have a rank above {batch_axes}")
     *outer, depth = indices.shape
     if not isinstance(depth, int) or batch_axes + depth > len(shape):
         raise ProgramError(f"tuples of {depth} indices cannot address the shape {shape}")
-    row = indices.like(0).apply("broadcast", shape=outer)
+    row = Array(c, number(0, "int64")).apply("broadcast", shape=outer)
     for axis, size in enumerate(shape[: batch_axes + depth]):
         if axis < batch_axes:
             c.require_equal(size, outer[axis])
@@ -85,8 +115,7 @@ def _address_rows(x: Array, indices: Array, batch_axes: int) -> tuple[Array, Arr
             given = indices.narrow(axis - batch_axes, 1, axis=-1).reshape(outer)
             position = resolve_positions(given, size)
         row = row * size + position
-    row_shape = shape[batch_axes + depth :]
-    return x.reshape([product(shape[: batch_axes + depth]), product(row_shape)]), row, row_shape
+    return product(shape[: batch_axes + depth]), shape[batch_axes + depth :], row
 
 
 @converts("Slice")

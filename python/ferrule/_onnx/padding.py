@@ -72,5 +72,5 @@ def _surround(x: Array, axis: int, fill: Array, before: Size, after: Size) -> Ar
         shape = [*x.shape[:axis], size, *x.shape[axis + 1 :]]
         return [] if size == 0 else [fill.apply("broadcast", shape=shape)]
 
-    first, *rest = *border(before), x, *border(after)
-    return first.apply("concat", *rest, axis=axis)
+    parts = [*border(before), x, *border(after)]
+    return parts[0].apply("concat", *parts[1:], axis=axis)

@@ -8,8 +8,22 @@ import onnx
 from ferrule._errors import ProgramError
 
 # Each family enters its converters into the table as it is imported.
-from ferrule._onnx import constants, elementwise, indexing, linear, reductions, shapes  # noqa: F401
+from ferrule._onnx import (  # noqa: F401
+    activations,
+    constants,
+    control_flow,
+    elementwise,
+    indexing,
+    linear,
+    optionals,
+    padding,
+    reductions,
+    selection,
+    sequences,
+    shapes,
+)
 from ferrule._onnx.context import CONVERTERS
+from ferrule._onnx.graphs import node_name
 
 OLDEST_OPSET = 7
 # An operator that changed after this opset may mean something that its converter does not know.
@@ -33,11 +47,6 @@ def default_opset(model: onnx.ModelProto) -> int:
             f"opsets {OLDEST_OPSET} to {newest} are supported"
         )
     return int(versions[0])
-
-
-def node_name(node: onnx.NodeProto) -> str:
-    """A node need not have a name. One without goes by its first output."""
-    return str(node.name or next(iter(node.output), ""))
 
 
 def require_supported_operators(graph: onnx.GraphProto, opset: int) -> None:
