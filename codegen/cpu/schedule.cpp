@@ -105,7 +105,7 @@ class ProductSchedule {
       const Rows rows = rows_of(at[1] * per_block + at[3], blocks * per_block, product.max_rows());
       std::optional<TiledProduct::Turn> turn;
       if (product.product().panels) {
-        turn = {at[3], per_block};
+        if (per_block != 1) turn = {at[3], per_block};
       } else {
         lowering_.when_changed(at[0] * grid[2] + at[2], [&] { product.stage_right(batch, at[2]); });
       }

@@ -161,13 +161,20 @@ TiledProduct::Left TiledProduct::find_left(const Point& batch, const Run& row_ax
 
   const Dim stride = lowering_.vectors_in(product_.depth.extent) * kLanes;
   const Value copy = lowering_.scratch(dtype_, stride * max_rows_);
-  lowering_.repeat(rows.count, [&](const Dim& i) {
+  const auto copy_row = [&](const Dim& i) {
     const Point row = lowering_.move(batch, row_axes, rows.first + i);
     lowering_.for_all_vectors(row, {product_.depth}, [&](Point& point, const Dim& vector) {
       const Value value = b_.spread(lowering_.evaluate(product_.left, point), kLanes);
       b_.store(lowering_.offset(copy, i * stride + vector * kLanes), value);
     });
-  });
+  };
+  const auto copy_rows = [&] { lowering_.repeat(rows.count, copy_row); };
+  // With packed panels there is no batch and nothing else to stage, so the rows identify the copy.
+  if (product_.panels) {
+    lowering_.when_changed(rows.first, copy_rows);
+  } else {
+    copy_rows();
+  }
   return {[=, this](int i) { return lowering_.offset(copy, stride * i); }, 1};
 }
 

@@ -69,3 +69,9 @@ def test_a_constant_that_fails_fails_only_if_its_branch_is_taken():
     assert vm(np.False_) == 3
     with pytest.raises(ferrule.InputError, match="index 5"):
         vm(np.True_)
+
+
+def test_a_computed_left_operand_of_packed_weights():
+    sizes = [{"b": b, "n": n} for b, n in [(1, 1), (1, 6), (3, 7), (2, 0)]]
+    expression = "matmul_packed(concat(%x, neg(%x), axis=2), %w, columns=200)"
+    check_fusion(expression, sizes=sizes, x="f32[b, n, 9]", w="f32[13, 18, 16]")
