@@ -69,6 +69,14 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     compile_.add_argument(
         "--target", default="cpu", help="cpu (this machine, the default), or such as cpu:x86-64-v3"
     )
+    compile_.add_argument(
+        "--state",
+        action="append",
+        default=[],
+        type=_state_pair,
+        metavar="IN=OUT",
+        help="an input that each call takes from that output of the call before",
+    )
 
     run = add_command("run", help="run a .fvm file on arrays from files")
     run.set_defaults(command=_run)
@@ -137,10 +145,20 @@ def _named_size(text: str) -> tuple[str, int]:
     return name, int(size)
 
 
+def _state_pair(text: str) -> tuple[str, str]:
+    input_, _, output = text.partition("=")
+    if not input_ or not output:
+        raise argparse.ArgumentTypeError(f"expected IN=OUT, got {text!r}")
+    return input_, output
+
+
 def _compile(arguments: argparse.Namespace) -> None:
     output = f"{arguments.model.stem}.fvm" if arguments.output is None else arguments.output
     start = time.perf_counter()
-    module = ferrule.from_onnx(arguments.model)
+    state = dict(arguments.state)
+    if len(state) != len(arguments.state):
+        raise ferrule.Error("--state names one input twice")
+    module = ferrule.from_onnx(arguments.model, state=state)
     _protect_model(arguments.model, output)
     executable = ferrule.compile(module, arguments.target)
     executable.save(output)

@@ -4,6 +4,7 @@ from typing import Any, TypeAlias
 from numpy.typing import NDArray
 
 _Size: TypeAlias = int | Dim
+_Attribute: TypeAlias = _Size | Sequence[_Size] | float | str
 
 class Dim:
     """A size that is not a constant; constants are always ints. `==` compares structure."""
@@ -17,7 +18,27 @@ class Dim:
     def __rmul__(self, other: int, /) -> _Size: ...
     def __neg__(self) -> _Size: ...
 
+class Type: ...
+
+def tensor_type(dtype: str, shape: Sequence[_Size | None], /) -> Type:
+    """None leaves a size open."""
+
+def shape_type(sizes: Sequence[_Size | None], /) -> Type: ...
+def data_type(name: str, /) -> Type: ...
+
+class DataDefinition:
+    def __init__(
+        self, name: str, variants: Sequence[tuple[str, Sequence[Type]]], is_union: bool, /
+    ) -> None: ...
+    def constructor(self, tag: int, /) -> Expr: ...
+
 class Expr:
+    @property
+    def type(self) -> Type: ...
+    @property
+    def data_name(self) -> str | None:
+        """The name of its data type, if it has one."""
+
     @property
     def dtype(self) -> str: ...
     @property
@@ -25,37 +46,67 @@ class Expr:
     def constant_data(self) -> NDArray[Any] | None:
         """A copy of the elements, if this is a literal or a weight."""
 
-def parameter(name: str, dtype: str, shape: Sequence[_Size], /) -> Expr: ...
 def literal(data: NDArray[Any], /) -> Expr: ...
 def constant(name: str, data: NDArray[Any], /) -> Expr:
     """A literal if `data` is small, else a weight. It shares `data`, which must not change."""
 
+class Region: ...
+
 class Builder:
     """ir::Builder, and the size facts that it holds."""
 
+    def __init__(self, outer: Builder | None = None, /) -> None:
+        """With `outer`, it builds a region that begins where `outer` stands now."""
+
     def set_span(self, text: str, /) -> None: ...
-    def call(
-        self, op: str, /, *operands: Expr, **attributes: _Size | Sequence[_Size] | float | str
-    ) -> Expr: ...
+    def fresh_symbol(self, hint: str, /) -> Dim: ...
+    def parameter(self, name: str, type: Type, /) -> Expr: ...
+    def call(self, op: str, /, *operands: Expr, **attributes: _Attribute) -> Expr:
+        """Any call but a tensor op's is bound at once. With several results it gives a list."""
+
+    def call_all(self, op: str, /, *operands: Expr, **attributes: _Attribute) -> list[Expr]:
+        """Binds a call, and gives a list however many results it has."""
+
+    def read_sizes(self, x: Expr, names: Sequence[str], /) -> list[Dim]:
+        """Binds a fresh symbol, spelled like its name, to each element of an int64 tensor."""
+
     def bind(self, value: Expr, name: str, /) -> Expr: ...
+    def require_conforms(self, value: Expr, declared: Type, /) -> None: ...
+    def region(self, parameters: Sequence[Expr], results: Sequence[Expr], /) -> Region:
+        """What this nested builder has built."""
+
+    def match(self, subject: Expr, arms: Sequence[Region], /) -> list[Expr]: ...
+    def declare_function(
+        self, name: str, parameters: Sequence[Expr], results: Sequence[Type], /
+    ) -> Expr:
+        """The variable of a local function, which its own body may call."""
+
+    def define_function(self, function: Expr, body: Region, /) -> None: ...
     def finish(
         self,
         parameters: Sequence[Expr],
         results: Sequence[Expr],
         result_names: Sequence[str],
         metadata: dict[str, str],
+        data_types: Sequence[DataDefinition],
+        state: Sequence[tuple[str, str]],
         /,
     ) -> Module:
         """A verified module whose entry function is what has been built."""
 
     def shape(self, x: Expr, /) -> list[_Size]:
-        """Simplified under the checks made so far."""
+        """The sizes of a tensor or a shape, simplified under the checks made so far."""
 
     def symbolic_values(self, x: Expr, /) -> list[_Size] | None: ...
     def min(self, a: _Size, b: _Size, /) -> _Size: ...
     def max(self, a: _Size, b: _Size, /) -> _Size: ...
     def floor_div(self, a: _Size, b: _Size, /) -> _Size: ...
     def ceil_div(self, a: _Size, b: _Size, /) -> _Size: ...
+    def can_spell(self, size: _Size, /) -> bool:
+        """Whether every symbol in `size` is bound here."""
+
+    def provably_at_most(self, a: _Size, b: _Size, /) -> bool: ...
+    def provably_equal(self, a: _Size, b: _Size, /) -> bool: ...
     def may_be_one(self, size: _Size, /) -> bool: ...
     def require_equal(self, a: _Size, b: _Size, /) -> None: ...
     def require_at_most(self, a: _Size, b: _Size, /) -> None: ...
@@ -67,7 +118,7 @@ class Image:
 
     def __buffer__(self, flags: int, /) -> memoryview: ...
 
-def parse(text: str, /) -> Module: ...
-def compile(module: Module, target: str, /) -> Image: ...
+def parse(text: str, weights: dict[str, NDArray[Any]] = ..., file: str = ...) -> Module: ...
+def compile(module: Module, target: str, skipped_pass: str = "") -> Image: ...
 def evaluate(module: Module, inputs: Sequence[NDArray[Any]], /) -> list[NDArray[Any]]:
     """Runs the entry function on the reference evaluator."""

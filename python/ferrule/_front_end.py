@@ -2,30 +2,41 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from ferrule import _vm
 from ferrule._files import StrPath
 from ferrule._runtime import Executable
 
 if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
     from onnx import ModelProto
 
     from ferrule._compiler import Module
 
 
-def from_onnx(model: StrPath | ModelProto) -> Module:
-    """Imports an ONNX model. Raises ProgramError if it is unreadable, wrong or unsupported."""
+def from_onnx(model: StrPath | ModelProto, *, state: Mapping[str, str] | None = None) -> Module:
+    """Imports an ONNX model. Raises ProgramError if it is unreadable, wrong or unsupported.
+
+    `state` maps an input to the output that feeds it from one call to the next.
+    """
     from ferrule._onnx.importer import import_model
 
-    return import_model(model)
+    return import_model(model, state or {})
 
 
-def parse(text: str) -> Module:
-    """Reads the text form, which `str(module)` writes."""
+def parse(text: str, weights: Mapping[str, ArrayLike] | None = None) -> Module:
+    """Reads the text form, which `str(module)` writes.
+
+    `weights` gives data, which is copied, to the weights that the text declares.
+    """
     from ferrule import _compiler
 
-    return _compiler.parse(text)
+    arrays = {name: np.asarray(data) for name, data in (weights or {}).items()}
+    return _compiler.parse(text, arrays)
 
 
 def compile(module: Module, target: str = "cpu") -> Executable:

@@ -109,3 +109,9 @@ def checks(module):
     """The run-time checks of a module, as its text form spells them."""
     lines = (line.strip() for line in str(module).splitlines())
     return [line.partition(" from ")[0] for line in lines if line.startswith("check ")]
+
+
+def from_text(graph, opset=18):
+    """A model from a graph in ONNX's own text syntax."""
+    header = f'<ir_version: {IR_VERSION}, opset_import: ["" : {opset}]>'
+    return onnx.parser.parse_model(f"{header}\n{graph}")

@@ -1,0 +1,126 @@
+"""If, Loop and Scan."""
+
+from collections.abc import Sequence
+
+from onnx import GraphProto, ValueInfoProto
+
+from ferrule._compiler import Expr
+from ferrule._errors import ProgramError
+from ferrule._onnx.branching import branch, to_condition
+from ferrule._onnx.context import Context, Size, converts, normalize_axis, number
+from ferrule._onnx.graphs import convert_subgraph
+from ferrule._onnx.looping import Trip, repeat
+from ferrule._onnx.model_state import RefusedError
+
+# The largest size. No run lasts this many trips, and exporters write more to mean "no limit".
+_ENDLESS = 2**48
+
+
+@converts("If")
+def if_(
+    c: Context, condition: Expr, *, then_branch: GraphProto, else_branch: GraphProto
+) -> list[Expr]:
+    return branch(
+        c,
+        to_condition(c, condition),
+        lambda arm: convert_subgraph(arm, then_branch, "then_branch", [], c.output_count),
+        lambda arm: convert_subgraph(arm, else_branch, "else_branch", [], c.output_count),
+    )
+
+
+@converts("Loop")
+def loop(
+    c: Context, trips: Expr | None, condition: Expr | None, *initial: Expr, body: GraphProto
+) -> list[Expr]:
+    if len(body.input) < 2 or len(body.output) <= len(initial):
+        raise RefusedError("its body must take a counter, and take and give all that is carried")
+
+    def step(inner: Context, trip: Size, carried: list[Expr]) -> Trip:
+        # A trip that runs was told to, so the condition need not be carried.
+        counter = inner.call("sizes", values=[trip], shape=_scalar_shape(body.input[0]))
+        told = inner.reshape(number(True, "bool"), _scalar_shape(body.input[1]))
+        count = 1 + max(c.output_count, len(body.output) - 1)
+        goes_on, *outputs = convert_subgraph(inner, body, "body", [counter, told, *carried], count)
+        return Trip(outputs[: len(carried)], outputs[len(carried) :], to_condition(inner, goes_on))
+
+    limit = None if trips is None else _trip_limit(c, trips)
+    return repeat(c, limit, initial, step, 1 if condition is None else to_condition(c, condition))
+
+
+def _scalar_shape(declared: ValueInfoProto) -> list[Size]:
+    """A body may declare its counter and its condition as vectors of one element."""
+    return [1] * len(declared.type.tensor_type.shape.dim)
+
+
+def _trip_limit(c: Context, trips: Expr) -> Size | None:
+    if trips.dtype != "int64":
+        raise ProgramError(f"the trip count must be int64, not {trips.dtype}")
+    scalar = c.reshape(trips, [])
+    if (values := c.symbolic_values(scalar)) is not None:
+        return None if c.provably_at_most(_ENDLESS, values[0]) else c.max(values[0], 0)
+    clamped = c.call("min", c.call("max", scalar, number(0, "int64")), number(_ENDLESS, "int64"))
+    return c.shape(c.call("read_sizes", clamped))[0]
+
+
+@converts("Scan")
+def scan(
+    c: Context,
+    *inputs: Expr,
+    body: GraphProto,
+    num_scan_inputs: int,
+    scan_input_axes: Sequence[int] = (),
+    scan_input_directions: Sequence[int] = (),
+    scan_output_axes: Sequence[int] = (),
+    scan_output_directions: Sequence[int] = (),
+) -> list[Expr]:
+    if c.opset < 9:
+        raise RefusedError("Scan is supported from opset 9")
+    kept = len(inputs) - num_scan_inputs
+    if not 0 <= kept < len(inputs) or c.output_count < kept:
+        raise RefusedError(f"num_scan_inputs is {num_scan_inputs}, which does not fit the node")
+    sources = [
+        c.shared(_in_direction(c, _move_axis(c, x, axis, 0), direction))
+        for x, axis, direction in _with_options(
+            inputs[kept:], scan_input_axes, scan_input_directions
+        )
+    ]
+    for x in sources[1:]:
+        c.require_equal(c.shape(sources[0])[0], c.shape(x)[0])
+
+    def step(inner: Context, trip: Size, carried: list[Expr]) -> Trip:
+        rows = [inner.reshape(inner.narrow(x, 0, trip, 1), inner.shape(x)[1:]) for x in sources]
+        outputs = convert_subgraph(inner, body, "body", [*carried, *rows], c.output_count)
+        return Trip(outputs[:kept], outputs[kept:])
+
+    results = repeat(c, c.shape(sources[0])[0], inputs[:kept], step)
+    stacks = _with_options(results[kept:], scan_output_axes, scan_output_directions)
+    return results[:kept] + [
+        _move_axis(c, _in_direction(c, x, direction), 0, axis) for x, axis, direction in stacks
+    ]
+
+
+def _with_options(
+    values: Sequence[Expr], axes: Sequence[int], directions: Sequence[int]
+) -> list[tuple[Expr, int, int]]:
+    if any(len(options) not in (0, len(values)) for options in (axes, directions)):
+        raise RefusedError("each scanned value needs one axis and one direction")
+    default = [0] * len(values)
+    return list(zip(values, axes or default, directions or default, strict=True))
+
+
+def _move_axis(c: Context, x: Expr, source: int, destination: int) -> Expr:
+    axes = list(range(x.rank))
+    moved = axes.pop(normalize_axis(source, x.rank))
+    axes.insert(normalize_axis(destination, x.rank), moved)
+    return x if axes == sorted(axes) else c.call("transpose", x, axes=axes)
+
+
+def _in_direction(c: Context, x: Expr, direction: int) -> Expr:
+    """`x`, with its first axis reversed if `direction` is 1."""
+    if direction not in (0, 1):
+        raise RefusedError(f"a direction must be 0 or 1, not {direction}")
+    if direction == 0:
+        return x
+    shape, others = c.shape(x), x.rank - 1
+    starts = [shape[0] - 1, *[0] * others]
+    return c.call("slice", x, starts=starts, steps=[-1, *[1] * others], shape=shape)

@@ -1,0 +1,160 @@
+"""Walks a graph in order, and converts each node."""
+
+import inspect
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import onnx
+
+from ferrule._compiler import Expr
+from ferrule._errors import ProgramError
+from ferrule._onnx.branching import for_each_variant
+from ferrule._onnx.context import CONVERTERS, Context
+from ferrule._onnx.kinds import UnionKind
+from ferrule._onnx.model_state import RefusedError
+from ferrule._onnx.tensors import to_array
+from ferrule._onnx.values import kind_of
+
+MAX_NESTING = 24
+
+
+@contextmanager
+def errors_at(place: str) -> Iterator[None]:
+    try:
+        yield
+    except ProgramError as error:
+        raise type(error)(f"{place}: {error}") from None
+
+
+def node_name(node: onnx.NodeProto) -> str:
+    """A node need not have a name. One without goes by its first output."""
+    return str(node.name or next(iter(node.output), ""))
+
+
+def convert_subgraph(
+    c: Context, graph: onnx.GraphProto, role: str, inputs: Sequence[Expr], output_count: int
+) -> list[Expr]:
+    """The outputs of a graph that is an attribute of the node being converted."""
+    if (len(graph.input), len(graph.output)) != (len(inputs), output_count):
+        raise RefusedError(
+            f"its {role} has {len(graph.input)} inputs and {len(graph.output)} outputs, "
+            f"and should have {len(inputs)} and {output_count}"
+        )
+    if len(c.path) >= MAX_NESTING:
+        raise RefusedError(f"subgraphs may nest {MAX_NESTING} deep")
+    with c.inside(f"{role} of {c.output_name}"):
+        for value, given in zip(graph.input, inputs, strict=True):
+            define(c, value.name, c.bind(given, value.name))
+        define_initializers(c, graph)
+        return convert_nodes(c, graph)
+
+
+def define(c: Context, name: str, value: Expr) -> None:
+    if not name:
+        raise RefusedError("it has no name")
+    if name in c.values.maps[0]:
+        raise RefusedError(f"'{name}' is defined twice")
+    c.values[name] = value
+
+
+def define_initializers(c: Context, graph: onnx.GraphProto) -> None:
+    if graph.sparse_initializer:
+        raise RefusedError("sparse initializers are not supported")
+    for tensor in graph.initializer:
+        with errors_at(f"initializer '{tensor.name}'"):
+            try:
+                data = to_array(tensor)
+            except ProgramError as error:
+                raise RefusedError(str(error)) from None
+            define(c, tensor.name, c.model.weight(tensor.name, data))
+
+
+def convert_nodes(c: Context, graph: onnx.GraphProto, start: int = 0) -> list[Expr]:
+    """Converts the nodes from `start` on, and gives the graph's outputs."""
+    for position, node in enumerate(graph.node[start:], start):
+        c.begin_node(f"{node.op_type} node '{node_name(node)}'", node.output)
+        with errors_at(c.span):
+            _check_against_schema(c, node)
+            inputs = [_value(c, name) if name else None for name in node.input]
+        for name, value in zip(node.input, inputs, strict=True):
+            if value is not None and value.data_name is not None and _has_many_ranks(c, value):
+                return _specialise(c, graph, position, name)
+        with errors_at(c.span):
+            _convert(c, node, inputs)
+    with errors_at("the outputs" if c.path else "the model's outputs"):
+        return [_value(c, value.name) for value in graph.output]
+
+
+def _value(c: Context, name: str) -> Expr:
+    try:
+        return c.values[name]
+    except KeyError:
+        raise RefusedError(
+            f"'{name}' is no input, initializer or output of an earlier node"
+        ) from None
+
+
+def _has_many_ranks(c: Context, x: Expr) -> bool:
+    kind = kind_of(c, x)
+    return isinstance(kind, UnionKind) and None not in kind.variants
+
+
+def _specialise(c: Context, graph: onnx.GraphProto, start: int, name: str) -> list[Expr]:
+    """Converts the rest of the graph once for each rank that the value called `name` may have."""
+
+    def convert_rest(arm: Context, tensor: Expr | None) -> list[Expr]:
+        assert tensor is not None
+        arm.model.count_copy(arm.path)
+        arm.values = arm.values.new_child({name: tensor})
+        return convert_nodes(arm, graph, start)
+
+    kind = kind_of(c, c.values[name])
+    assert isinstance(kind, UnionKind)
+    return for_each_variant(c, c.values[name], kind.variants, convert_rest)
+
+
+def _convert(c: Context, node: onnx.NodeProto, inputs: list[Expr | None]) -> None:
+    signature = _signature(node.op_type)
+    if signature.varargs is not None and None in inputs[len(signature.args) - 1 :]:
+        raise RefusedError("none of its inputs may be left out")
+    converted = CONVERTERS[node.op_type](c, *inputs, **_attributes(node))
+    results = converted if isinstance(converted, list) else [converted]
+    for name, result in zip(node.output, results, strict=False):
+        if name:
+            define(c, name, c.bind(result, name))
+
+
+def _check_against_schema(c: Context, node: onnx.NodeProto) -> None:
+    """Afterwards the node has the inputs, outputs and attributes that its opset prescribes."""
+    try:
+        onnx.checker.check_node(_without_subgraphs(node), c.model.checker)
+    except (onnx.checker.ValidationError, UnicodeDecodeError) as error:
+        raise RefusedError(str(error).partition("\n")[0]) from None
+
+
+def _without_subgraphs(node: onnx.NodeProto) -> onnx.NodeProto:
+    """The checker would look into them, knowing nothing of the values that they capture."""
+    if not any(each.type == each.GRAPH for each in node.attribute):
+        return node
+    empty = onnx.GraphProto(name="empty")
+    bare = onnx.helper.make_node(node.op_type, node.input, node.output, domain=node.domain)
+    bare.attribute.extend(
+        onnx.helper.make_attribute(each.name, empty) if each.type == each.GRAPH else each
+        for each in node.attribute
+    )
+    return bare
+
+
+@cache
+def _signature(op_type: str) -> inspect.FullArgSpec:
+    return inspect.getfullargspec(CONVERTERS[op_type])
+
+
+def _attributes(node: onnx.NodeProto) -> dict[str, Any]:
+    signature = _signature(node.op_type)
+    for attribute in node.attribute:
+        if attribute.ref_attr_name or attribute.name not in signature.args + signature.kwonlyargs:
+            raise RefusedError(f"the attribute '{attribute.name}' is not supported")
+    return {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}

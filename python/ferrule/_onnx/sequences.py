@@ -1,0 +1,174 @@
+"""Sequences. Adding at the end takes constant time; all else walks the list from its end."""
+
+from itertools import accumulate
+
+from onnx import GraphProto
+
+from ferrule._compiler import Expr
+from ferrule._errors import ProgramError
+from ferrule._onnx.context import Context, Size, converts, normalize_axis
+from ferrule._onnx.graphs import convert_subgraph
+from ferrule._onnx.kinds import APPEND, EMPTY, SequenceKind, UnionKind, join
+from ferrule._onnx.looping import Trip, repeat
+from ferrule._onnx.optionals import get_element
+from ferrule._onnx.sizes import as_vector, read_sizes, sizes_from
+from ferrule._onnx.values import (
+    construct,
+    kind_of,
+    length,
+    reverse,
+    sequence_kind,
+    split_last,
+    widen,
+)
+
+
+@converts("SequenceEmpty")
+def empty(c: Context, *, dtype: int = 1) -> Expr:
+    del dtype  # Like the rank, it comes from what is added.
+    return construct(c, SequenceKind(None), EMPTY)
+
+
+@converts("SequenceConstruct")
+def from_elements(c: Context, *elements: Expr) -> Expr:
+    sequence = construct(c, SequenceKind(join(kind_of(c, x) for x in elements)), EMPTY)
+    for x in elements:
+        sequence = _append(c, sequence, x)
+    return sequence
+
+
+@converts("SequenceLength")
+def length_(c: Context, sequence: Expr) -> Expr:
+    return c.call("sizes", values=[length(c, get_element(c, sequence))], shape=[])
+
+
+@converts("SequenceAt")
+def at(c: Context, sequence: Expr, position: Expr) -> Expr:
+    def drop(body: Context, _: Size, carried: list[Expr]) -> Trip:
+        return Trip([split_last(body, carried[0])[0]])
+
+    sequence = get_element(c, sequence)
+    [front] = repeat(c, _count_from(c, sequence, position, 1) - 1, [sequence], drop)
+    return split_last(c, front)[1]
+
+
+@converts("SequenceInsert")
+def insert(c: Context, sequence: Expr, x: Expr, position: Expr | None = None) -> Expr:
+    sequence = get_element(c, sequence)
+    if position is None:
+        return _append(c, sequence, x)
+    count = _count_from(c, sequence, position, 0)
+    if sequence_kind(c, sequence).element is None:
+        return _append(c, sequence, x)
+    front, back = _move(c, count, sequence, empty(c))
+    return _move(c, count, back, _append(c, front, x))[1]
+
+
+@converts("SequenceErase")
+def erase(c: Context, sequence: Expr, position: Expr | None = None) -> Expr:
+    sequence = get_element(c, sequence)
+    if position is None:
+        c.require_at_most(1, length(c, sequence))
+        return split_last(c, sequence)[0]
+    count = _count_from(c, sequence, position, 1) - 1
+    front, back = _move(c, count, sequence, empty(c))
+    return _move(c, count, back, split_last(c, front)[0])[1]
+
+
+@converts("SplitToSequence")
+def split_to_sequence(
+    c: Context, x: Expr, split: Expr | None = None, *, axis: int = 0, keepdims: int = 1
+) -> Expr:
+    along = normalize_axis(axis, x.rank)
+    total = c.shape(x)[along]
+    if split is not None and split.rank > 0:
+        counts = sizes_from(c, split, "split")
+        c.require_equal(sum(counts), total)
+        ranges = zip(accumulate([0, *counts]), counts, strict=False)
+        parts = [c.shared(c.narrow(x, along, start, count)) for start, count in ranges]
+        return from_elements(c, *parts) if parts else empty(c)
+    [each] = [1] if split is None else sizes_from(c, split, "split")
+    c.require_at_most(1, each)
+
+    def cut(body: Context, trip: Size, carried: list[Expr]) -> Trip:
+        size = 1 if each == 1 else body.min(each, total - trip * each)
+        part = body.narrow(x, along, trip * each, size)
+        if split is None and not keepdims:
+            part = body.reshape(part, [n for i, n in enumerate(body.shape(x)) if i != along])
+        return Trip([_append(body, carried[0], part)])
+
+    return repeat(c, c.ceil_div(total, each), [empty(c)], cut)[0]
+
+
+@converts("ConcatFromSequence")
+def concat_from_sequence(c: Context, sequence: Expr, *, axis: int, new_axis: int = 0) -> Expr:
+    sequence = get_element(c, sequence)
+    if isinstance(sequence_kind(c, sequence).element, UnionKind):
+        raise ProgramError("the elements may differ in rank")
+
+    def take(body: Context, remaining: Expr) -> tuple[Expr, Expr]:
+        rest, part = split_last(body, remaining)
+        if not new_axis:
+            return rest, part
+        shape = body.shape(part)
+        shape.insert(normalize_axis(axis, part.rank + 1), 1)
+        return rest, body.reshape(part, shape)
+
+    def extend(body: Context, _: Size, carried: list[Expr]) -> Trip:
+        rest, part = take(body, carried[0])
+        return Trip(
+            [rest, body.call("concat", carried[1], part, axis=normalize_axis(axis, part.rank))]
+        )
+
+    count = length(c, sequence)
+    c.require_at_most(1, count)
+    return repeat(c, count - 1, take(c, reverse(c, sequence)), extend)[1]
+
+
+@converts("SequenceMap")
+def sequence_map(c: Context, sequence: Expr, *others: Expr, body: GraphProto) -> list[Expr]:
+    inputs = [get_element(c, x) for x in (sequence, *others)]
+    walked = [position for position, x in enumerate(inputs) if x.data_name is not None]
+    count = length(c, inputs[0])
+    for position in walked[1:]:
+        c.require_equal(count, length(c, inputs[position]))
+
+    def step(inner: Context, _: Size, carried: list[Expr]) -> Trip:
+        arguments, rests = list(inputs), []
+        for position, remaining in zip(walked, carried, strict=False):
+            rest, arguments[position] = split_last(inner, remaining)
+            rests.append(rest)
+        outputs = convert_subgraph(inner, body, "body", arguments, c.output_count)
+        pairs = zip(carried[len(walked) :], outputs, strict=True)
+        return Trip([*rests, *(_append(inner, *pair) for pair in pairs)])
+
+    initial = [reverse(c, inputs[position]) for position in walked] + [empty(c)] * c.output_count
+    return repeat(c, count, initial, step)[len(walked) :]
+
+
+def _append(c: Context, sequence: Expr, x: Expr) -> Expr:
+    old = sequence_kind(c, sequence).element
+    element = kind_of(c, x) if old is None else join([old, kind_of(c, x)])
+    kind = SequenceKind(element)
+    return construct(c, kind, APPEND, widen(c, sequence, kind), widen(c, x, element))
+
+
+def _count_from(c: Context, sequence: Expr, position: Expr, least: int) -> Size:
+    """The number of elements from `position` to the end, which must be `least` or more."""
+    index = as_vector(c, position, "the position", 1)
+    [[ahead], [behind]] = read_sizes(c, from_start=index.max(0), from_end=index.min(0) * -1)
+    total = length(c, sequence)
+    count = (1 - c.min(behind, 1)) * total - ahead + behind
+    c.require_at_most(least, count)
+    c.require_at_most(count, total)
+    return count
+
+
+def _move(c: Context, count: Size, source: Expr, target: Expr) -> list[Expr]:
+    """Both sequences, after `count` elements have gone from the end of one to that of the other."""
+
+    def step(body: Context, _: Size, carried: list[Expr]) -> Trip:
+        rest, last = split_last(body, carried[0])
+        return Trip([rest, _append(body, carried[1], last)])
+
+    return repeat(c, count, [source, target], step)
