@@ -1,14 +1,17 @@
 """A tiny decoder with a cache, run as the examples run distilgpt2: in a Loop, and with state."""
 
+import runpy
+from pathlib import Path
+
 import numpy as np
 import onnx
 import pytest
 
 import ferrule
 from ferrule._cli import main
-from greedy_loop import greedy_loop
 from onnx_models import assert_agrees, assert_same, floats, from_text, onnx_runtime, tensor
 
+EXAMPLE = Path(__file__).parents[2] / "examples" / "generate_text.py"
 STATE = {"past_keys": "keys", "past_values": "values"}
 NO_PAST = dict.fromkeys(STATE, np.zeros((1, 2, 0, 8), np.float32))
 
@@ -64,7 +67,7 @@ def step():
 
 @pytest.mark.parametrize("end_token", [-1, 7])
 def test_greedy_decoding_in_a_loop(step, end_token):
-    model = greedy_loop(step, end_token)
+    model = runpy.run_path(str(EXAMPLE))["greedy_loop"](step, end_token)
     cases = [([3], 1), ([3, 1, 4, 1, 5], 40), ([9, 2], 17)]
     assert_agrees(model, *({"prompt": np.array([p]), "limit": np.array(n)} for p, n in cases))
 
