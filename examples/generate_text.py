@@ -16,6 +16,7 @@ from tokenizers import Tokenizer
 import ferrule
 
 MODEL = "distilbert/distilgpt2"
+END_OF_TEXT = 50256
 
 
 def greedy_loop(step: onnx.ModelProto, end_token: int) -> onnx.ModelProto:
@@ -93,7 +94,7 @@ def main() -> None:
     arguments = parser.parse_args()
 
     tokenizer = Tokenizer.from_pretrained(MODEL)
-    model = greedy_loop(onnx.load(arguments.step), tokenizer.token_to_id("<|endoftext|>"))
+    model = greedy_loop(onnx.load(arguments.step), END_OF_TEXT)
     vm = ferrule.VM(ferrule.compile(ferrule.from_onnx(model)))
 
     prompt = tokenizer.encode(arguments.prompt).ids

@@ -233,7 +233,7 @@ def _inspect(arguments: argparse.Namespace) -> None:
     rows = [
         *(("input", str(each)) for each in executable.inputs),
         *(("output", str(each)) for each in executable.outputs),
-        *(("state", f"{name}: {type_}") for name, _, _, type_ in native.state()),
+        *(("state", f"{name}: {type_}") for name, type_ in native.state()),
         *(("metadata", f"{key} = {value}") for key, value in executable.metadata.items()),
         *(("code", f"{target}, {size / 1e3:.0f} kB") for target, size in native.libraries()),
         ("weights", f"{len(weights)}, {_megabytes(sum(size for _, size in weights))}"),

@@ -242,3 +242,13 @@ def test_a_bad_file_is_named_with_the_cause(bert_fvm, tmp_path, damage, error, c
     path.write_bytes(damage(bert_fvm.read_bytes()))
     with pytest.raises(error, match=f"{path}.*{cause}"):
         ferrule.load(path)
+
+
+def test_parse_gives_weights_a_copy_of_their_data():
+    text = "weight $w: f32[100]\nfn @main(%x: f32[100]) -> (y: f32[100]) { return add(%x, $w) }"
+    data = np.ones(100, np.float32)
+    module = ferrule.parse(text, weights={"w": data})
+    data[:] = 5
+    np.testing.assert_array_equal(ferrule.VM(ferrule.compile(module))(data), data + 1)
+    with pytest.raises(ferrule.ProgramError, match="other"):
+        ferrule.parse(text, weights={"w": data, "other": data})

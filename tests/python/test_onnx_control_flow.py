@@ -109,7 +109,8 @@ def test_a_counted_loop_of_elementwise_operators_is_one_kernel():
 
 @pytest.mark.parametrize("limit", ["n", '""'])
 def test_a_loop_ends_when_its_data_says(limit):
-    model = from_text(f"""g (int64 n, float[m] x) => (y, steps) <bool go = {{1}}, float top = {{99}}> {{
+    model = from_text(f"""g (int64 n, float[m] x) => (y, steps)
+      <bool go = {{1}}, float top = {{99}}> {{
       y, steps = Loop({limit}, go, x) <body = b (int64 i, bool c, float[m] s) => (d, t, j) {{
         t = Add(s, s)
         total = ReduceSum<keepdims = 0>(t)
@@ -150,7 +151,8 @@ def test_a_carried_value_may_change_rank():
 
 def test_rows_whose_size_depends_on_data_must_agree():
     model = from_text("""g (bool[n,4] masks) => (rows) {
-      rows = Scan<num_scan_inputs = 1, body = b (mask) => (row) { row = NonZero(mask) }>(masks) }""")
+      rows = Scan<num_scan_inputs = 1,
+                  body = b (mask) => (row) { row = NonZero(mask) }>(masks) }""")
     vm = make_vm(model)
     assert_same(vm(np.array([[1, 0, 1, 0], [0, 1, 0, 1]], bool)), count([[[0, 2]], [[1, 3]]]))
     with pytest.raises(ferrule.RunError, match="Scan node 'rows'"):
@@ -162,7 +164,7 @@ def test_rows_whose_size_depends_on_data_must_agree():
     [
         "scan_input_axes = [0, 0]",
         "scan_input_axes = [1, -2], scan_output_axes = [2, -2]",
-        "scan_input_directions = [1, 0], scan_output_directions = [0, 1], scan_output_axes = [0, 1]",
+        "scan_input_directions = [1, 0], scan_output_directions = [0, 1]",
     ],
 )
 def test_scan(options):

@@ -138,7 +138,7 @@ def test_a_wrong_node_is_named_with_the_cause(nodes, message):
         ("bfloat16[n]", "the element type bfloat16"),
         ("string[n]", "the element type string"),
         ("float[]", "the model does not give its rank"),
-        ("seq(float[n])", "only tensors"),
+        ("map(int64, float[n])", "only tensors, sequences and optionals"),
     ],
 )
 def test_an_unsupported_input_is_named(declaration, message):

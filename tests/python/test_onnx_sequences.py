@@ -83,6 +83,13 @@ def test_elements_may_differ_in_rank():
     )
 
 
+def test_an_input_need_not_give_the_rank_of_its_elements():
+    text = "g (seq(float[]) s) => (y) { y = ConcatFromSequence<axis = 0>(s) }"
+    assert_agrees(text, {"s": PARTS}, {"s": [counting(2), counting(3)]})
+    with pytest.raises(ferrule.RunError, match="the elements differ in rank"):
+        make_vm(from_text(text))([counting(2), counting(2, 2)])
+
+
 def test_sequence_map():
     text = """g (seq(float[?,3]) s, seq(float[?,3]) t, float[3] bias) => (sums, shapes) {
       sums, shapes = SequenceMap<body = b (float[?,3] u, float[?,3] v, float[3] k)

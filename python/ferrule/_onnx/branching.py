@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from ferrule._compiler import Expr
 from ferrule._errors import ProgramError
 from ferrule._onnx.context import Context, Size
-from ferrule._onnx.kinds import Kind, Variant, join
+from ferrule._onnx.kinds import Kind, UnionKind, Variant, join
 from ferrule._onnx.model_state import RefusedError
 from ferrule._onnx.values import field, kind_of, placeholder, widen, zeros
 
@@ -61,6 +61,19 @@ def for_each_variant(
     return _match(c, union, variants, lambda arm, _, value: build(arm, value))
 
 
+def has_many_ranks(c: Context, x: Expr) -> bool:
+    kind = kind_of(c, x)
+    return isinstance(kind, UnionKind) and None not in kind.variants
+
+
+def for_each_rank(c: Context, x: Expr, build: Callable[[Context, Expr], list[Expr]]) -> list[Expr]:
+    """Calls `build` on a plain tensor, or on each of those that a union of ranks may hold."""
+    kind = kind_of(c, x)
+    if not isinstance(kind, UnionKind):
+        return build(c, x)
+    return for_each_variant(c, x, kind.variants, lambda arm, tensor: build(arm, tensor or x))
+
+
 def _subject(c: Context, condition: Condition) -> Expr:
     return condition if isinstance(condition, Expr) else c.call("shape", dims=[condition])
 
@@ -98,8 +111,8 @@ def _match(
     sound = [arm for tag, arm in enumerate(arms) if tag not in errors]
     if not sound:
         raise errors[len(arms) - 1]
-    for tag, error in errors.items():
-        _forbid(c, subject, variants, tag, error)
+    for tag, reason in errors.items():
+        _forbid(c, subject, variants, tag, reason)
         arms[tag] = stand_in = _Arm(c, variants[tag])
         stand_in.results = [_imitate(stand_in.context, sound[0], x) for x in sound[0].results]
 
@@ -121,7 +134,7 @@ def _forbid(
         is_taken = arm.context.call("shape", dims=[int(each == tag)])
         regions.append(arm.context.region(arm.fields, [is_taken]))
     [is_taken] = c.match(subject, regions)
-    c.set_span(f"{c.span} cannot go this way ({error})")
+    c.set_span(f"{c.span}, which cannot go this way: {error}")
     c.require_equal(c.shape(is_taken)[0], 0)
     c.set_span(c.span)
 

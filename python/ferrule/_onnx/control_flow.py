@@ -73,8 +73,6 @@ def scan(
     scan_output_axes: Sequence[int] = (),
     scan_output_directions: Sequence[int] = (),
 ) -> list[Expr]:
-    if c.opset < 9:
-        raise RefusedError("Scan is supported from opset 9")
     kept = len(inputs) - num_scan_inputs
     if not 0 <= kept < len(inputs) or c.output_count < kept:
         raise RefusedError(f"num_scan_inputs is {num_scan_inputs}, which does not fit the node")

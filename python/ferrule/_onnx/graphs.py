@@ -10,12 +10,10 @@ import onnx
 
 from ferrule._compiler import Expr
 from ferrule._errors import ProgramError
-from ferrule._onnx.branching import for_each_variant
+from ferrule._onnx.branching import for_each_rank, has_many_ranks
 from ferrule._onnx.context import CONVERTERS, Context
-from ferrule._onnx.kinds import UnionKind
 from ferrule._onnx.model_state import RefusedError
 from ferrule._onnx.tensors import to_array
-from ferrule._onnx.values import kind_of
 
 MAX_NESTING = 24
 
@@ -64,11 +62,7 @@ def define_initializers(c: Context, graph: onnx.GraphProto) -> None:
         raise RefusedError("sparse initializers are not supported")
     for tensor in graph.initializer:
         with errors_at(f"initializer '{tensor.name}'"):
-            try:
-                data = to_array(tensor)
-            except ProgramError as error:
-                raise RefusedError(str(error)) from None
-            define(c, tensor.name, c.model.weight(tensor.name, data))
+            define(c, tensor.name, c.model.weight(tensor.name, to_array(tensor)))
 
 
 def convert_nodes(c: Context, graph: onnx.GraphProto, start: int = 0) -> list[Expr]:
@@ -79,7 +73,7 @@ def convert_nodes(c: Context, graph: onnx.GraphProto, start: int = 0) -> list[Ex
             _check_against_schema(c, node)
             inputs = [_value(c, name) if name else None for name in node.input]
         for name, value in zip(node.input, inputs, strict=True):
-            if value is not None and value.data_name is not None and _has_many_ranks(c, value):
+            if value is not None and value.data_name is not None and has_many_ranks(c, value):
                 return _specialise(c, graph, position, name)
         with errors_at(c.span):
             _convert(c, node, inputs)
@@ -96,23 +90,15 @@ def _value(c: Context, name: str) -> Expr:
         ) from None
 
 
-def _has_many_ranks(c: Context, x: Expr) -> bool:
-    kind = kind_of(c, x)
-    return isinstance(kind, UnionKind) and None not in kind.variants
-
-
 def _specialise(c: Context, graph: onnx.GraphProto, start: int, name: str) -> list[Expr]:
     """Converts the rest of the graph once for each rank that the value called `name` may have."""
 
-    def convert_rest(arm: Context, tensor: Expr | None) -> list[Expr]:
-        assert tensor is not None
+    def convert_rest(arm: Context, tensor: Expr) -> list[Expr]:
         arm.model.count_copy(arm.path)
         arm.values = arm.values.new_child({name: tensor})
         return convert_nodes(arm, graph, start)
 
-    kind = kind_of(c, c.values[name])
-    assert isinstance(kind, UnionKind)
-    return for_each_variant(c, c.values[name], kind.variants, convert_rest)
+    return for_each_rank(c, c.values[name], convert_rest)
 
 
 def _convert(c: Context, node: onnx.NodeProto, inputs: list[Expr | None]) -> None:

@@ -19,6 +19,9 @@ from ferrule._onnx.reading import read_model
 from ferrule._onnx.support import default_opset, require_supported_operators
 from ferrule._onnx.tensors import to_dtype
 
+# Those that the elements of a sequence may have, if the model does not say.
+_USUAL_RANKS = range(6)
+
 
 def import_model(source: StrPath | onnx.ModelProto, state: Mapping[str, str]) -> Module:
     is_file = not isinstance(source, onnx.ModelProto)
@@ -80,7 +83,11 @@ def _input_type(c: Context, value: onnx.ValueInfoProto, symbols: set[str]) -> Ty
 
 def _declared_kind(declared: onnx.TypeProto) -> Kind:
     if declared.HasField("sequence_type"):
-        return SequenceKind(_declared_kind(declared.sequence_type.elem_type))
+        element = declared.sequence_type.elem_type
+        if element.HasField("tensor_type") and not element.tensor_type.HasField("shape"):
+            dtype = to_dtype(element.tensor_type.elem_type)
+            return SequenceKind(join(TensorKind(dtype, (None,) * rank) for rank in _USUAL_RANKS))
+        return SequenceKind(_declared_kind(element))
     if declared.HasField("optional_type"):
         return join([None, _declared_kind(declared.optional_type.elem_type)])
     if not declared.HasField("tensor_type"):

@@ -6,9 +6,10 @@ from onnx import GraphProto
 
 from ferrule._compiler import Expr
 from ferrule._errors import ProgramError
+from ferrule._onnx.branching import for_each_rank
 from ferrule._onnx.context import Context, Size, converts, normalize_axis
 from ferrule._onnx.graphs import convert_subgraph
-from ferrule._onnx.kinds import APPEND, EMPTY, SequenceKind, UnionKind, join
+from ferrule._onnx.kinds import APPEND, EMPTY, SequenceKind, join
 from ferrule._onnx.looping import Trip, repeat
 from ferrule._onnx.optionals import get_element
 from ferrule._onnx.sizes import as_vector, read_sizes, sizes_from
@@ -102,27 +103,31 @@ def split_to_sequence(
 
 @converts("ConcatFromSequence")
 def concat_from_sequence(c: Context, sequence: Expr, *, axis: int, new_axis: int = 0) -> Expr:
-    sequence = get_element(c, sequence)
-    if isinstance(sequence_kind(c, sequence).element, UnionKind):
-        raise ProgramError("the elements may differ in rank")
-
-    def take(body: Context, remaining: Expr) -> tuple[Expr, Expr]:
-        rest, part = split_last(body, remaining)
+    def as_part(body: Context, element: Expr) -> Expr:
         if not new_axis:
-            return rest, part
-        shape = body.shape(part)
-        shape.insert(normalize_axis(axis, part.rank + 1), 1)
-        return rest, body.reshape(part, shape)
+            return element
+        shape = body.shape(element)
+        shape.insert(normalize_axis(axis, element.rank + 1), 1)
+        return body.reshape(element, shape)
 
     def extend(body: Context, _: Size, carried: list[Expr]) -> Trip:
-        rest, part = take(body, carried[0])
-        return Trip(
-            [rest, body.call("concat", carried[1], part, axis=normalize_axis(axis, part.rank))]
-        )
+        remaining, whole = carried
+        rest, element = split_last(body, remaining)
+        [part] = for_each_rank(body, element, lambda arm, x: [like(whole, as_part(arm, x))])
+        return Trip([rest, body.call("concat", whole, part, axis=normalize_axis(axis, whole.rank))])
 
+    def like(whole: Expr, part: Expr) -> Expr:
+        if part.rank != whole.rank:
+            raise ProgramError("the elements differ in rank")
+        return part
+
+    sequence = get_element(c, sequence)
     count = length(c, sequence)
     c.require_at_most(1, count)
-    return repeat(c, count - 1, take(c, reverse(c, sequence)), extend)[1]
+    others, first = split_last(c, reverse(c, sequence))
+    return for_each_rank(
+        c, first, lambda arm, x: repeat(arm, count - 1, [others, as_part(arm, x)], extend)[1:]
+    )[0]
 
 
 @converts("SequenceMap")

@@ -76,6 +76,8 @@ def _unsupported_operator(node: onnx.NodeProto, opset: int) -> str | None:
         version = onnx.defs.get_schema(node.op_type, opset).since_version
     except onnx.defs.SchemaError:
         return f"{node.op_type} (which opset {opset} does not have)"
+    if node.op_type == "Scan" and version < 9:
+        return "Scan (before opset 9)"
     return f"{node.op_type} (as of opset {version})" if version > NEWEST_REVIEWED_OPSET else None
 
 

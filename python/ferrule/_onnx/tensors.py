@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from onnx import TensorProto, numpy_helper
 from onnx.external_data_helper import uses_external_data
 
-from ferrule._errors import ProgramError
+from ferrule._onnx.model_state import RefusedError
 
 _DTYPES: dict[int, str] = {
     TensorProto.BOOL: "bool",
@@ -27,16 +27,16 @@ def to_dtype(element_type: int) -> str:
     if element_type in _DTYPES:
         return _DTYPES[element_type]
     names = {number: name.lower() for name, number in TensorProto.DataType.items()}
-    raise ProgramError(f"the element type {names.get(element_type, element_type)} is not supported")
+    raise RefusedError(f"the element type {names.get(element_type, element_type)} is not supported")
 
 
 def to_array(tensor: TensorProto) -> NDArray[Any]:
     to_dtype(tensor.data_type)
     if uses_external_data(tensor):
-        raise ProgramError("its data is in another file: give from_onnx the model's path")
+        raise RefusedError("its data is in another file: give from_onnx the model's path")
     if any(size < 0 for size in tensor.dims):
-        raise ProgramError(f"its shape {list(tensor.dims)} has a negative size")
+        raise RefusedError(f"its shape {list(tensor.dims)} has a negative size")
     try:
         return numpy_helper.to_array(tensor)
     except ValueError as error:
-        raise ProgramError(f"its data is damaged: {error}") from error
+        raise RefusedError(f"its data is damaged: {error}") from error
