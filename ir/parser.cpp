@@ -31,6 +31,11 @@ class ModuleParser {
       const Token first = lexer_.peek();
       lexer_.located(first, [&] { item(); });
     }
+    for (const auto& [name, data] : weight_data_) {
+      if (!globals_.weights.contains(name)) {
+        throw ProgramError("there is data for '{}', but the text declares no such weight", name);
+      }
+    }
     complete_variants();
     for (FunctionParser& function : functions_) function.read_signature();
     for (FunctionParser& function : functions_) function.read_body();
