@@ -42,7 +42,8 @@ void verify_state(const format::StateSlot& slot, const Parameters& parameters, u
   expect(is(position, format::ValueKind::Tensor), "a state");
   if (slot.growing_axis() < 0) return;
   expect(std::cmp_less(slot.growing_axis(), parameters.Get(position)->shape()->size()) &&
-             is(position + 1, format::ValueKind::Shape),
+             is(position + 1, format::ValueKind::Shape) &&
+             parameters.Get(position + 1)->shape()->size() == 1,
          "a growing state");
 }
 

@@ -16,6 +16,22 @@ bool is_in_state(const format::Function& function, uint32_t position, Position f
   });
 }
 
+std::string contrast(const std::string& expected, const std::string& given) {
+  return concatenate("expected ", expected, ", got ", given);
+}
+
+// The sizes of an input as the model declares them: an axis that grows has its length.
+std::vector<const format::Size*> declared_sizes(const format::Function& function,
+                                                uint32_t position) {
+  const auto& shape = *function.inputs()->Get(position)->shape();
+  std::vector sizes(shape.begin(), shape.end());
+  for (const format::StateSlot* slot : items(function.state())) {
+    if (slot->input() != position || slot->growing_axis() < 0) continue;
+    sizes[slot->growing_axis()] = function.inputs()->Get(position + 1)->shape()->Get(0);
+  }
+  return sizes;
+}
+
 // Such as "seq = 7 (axis 1 of input 'ids')", for the first axis that binds `symbol`.
 std::string describe_symbol(const format::Function& function, uint32_t symbol, int64_t value) {
   std::string text = concatenate(function.symbols()->Get(symbol)->str(), " = ", value);
@@ -23,8 +39,9 @@ std::string describe_symbol(const format::Function& function, uint32_t symbol, i
     for (uint32_t position = 0; position < function.inputs()->size(); ++position) {
       if (is_state_input(function, position) != state) continue;
       const format::Parameter& input = *function.inputs()->Get(position);
-      for (uint32_t axis = 0; axis < input.shape()->size(); ++axis) {
-        if (std::cmp_not_equal(input.shape()->Get(axis)->symbol(), symbol)) continue;
+      const auto sizes = declared_sizes(function, position);
+      for (size_t axis = 0; axis < sizes.size(); ++axis) {
+        if (std::cmp_not_equal(sizes[axis]->symbol(), symbol)) continue;
         return concatenate(text, " (axis ", axis, state ? " of state '" : " of input '",
                            input.name()->str(), "')");
       }
@@ -42,22 +59,34 @@ void InputMatcher::start(const format::Function& function) {
 
 void InputMatcher::match_tensor(const format::Parameter& expected, ElementType type,
                                 std::span<const int64_t> shape) {
-  const auto given = [&] { return describe(name(type), shape); };
-  if (type != expected.type()) {
-    throw Error(ErrorKind::kInput, "expected ", describe(expected), ", got ", given());
-  }
-  match_sizes(expected, shape, given);
+  const auto headline = [&] { return contrast(describe(expected), describe(name(type), shape)); };
+  if (type != expected.type()) throw Error(ErrorKind::kInput, headline());
+  match_sizes(expected, shape, headline);
 }
 
 void InputMatcher::match_shape(const format::Parameter& expected, std::span<const int64_t> sizes) {
-  match_sizes(expected, sizes, [&] { return describe("shape", sizes); });
+  match_sizes(expected, sizes,
+              [&] { return contrast(describe(expected), describe("shape", sizes)); });
 }
 
-template <typename Describe>
+void InputMatcher::match_growing(const format::StateSlot& slot, ElementType type,
+                                 std::span<const int64_t> shape, int64_t length) {
+  const auto headline = [&] {
+    std::vector<int64_t> filled(shape.begin(), shape.end());
+    if (slot.growing_axis() < std::ssize(filled)) filled[slot.growing_axis()] = length;
+    return contrast(describe(*function_, slot), describe(name(type), filled));
+  };
+  const format::Parameter& buffer = *function_->inputs()->Get(slot.input());
+  if (type != buffer.type()) throw Error(ErrorKind::kInput, headline());
+  match_sizes(buffer, shape, headline);
+  match_sizes(*function_->inputs()->Get(slot.input() + 1), {&length, 1}, headline);
+}
+
+template <typename Headline>
 void InputMatcher::match_sizes(const format::Parameter& expected, std::span<const int64_t> sizes,
-                               Describe given) {
+                               Headline headline) {
   const auto mismatch = [&](const auto&... detail) {
-    return Error(ErrorKind::kInput, "expected ", describe(expected), ", got ", given(), detail...);
+    return Error(ErrorKind::kInput, headline(), detail...);
   };
   if (sizes.size() != expected.shape()->size()) {
     throw mismatch(", which has rank ", sizes.size(), ", not ", expected.shape()->size());
@@ -105,6 +134,11 @@ std::string describe(const format::Program& program, const format::Parameter& pa
     fields += (fields.empty() ? "" : ", ") + describe(program, *field);
   }
   return concatenate('(', fields, ')');
+}
+
+std::string describe(const format::Function& function, const format::StateSlot& slot) {
+  return describe(name(function.inputs()->Get(slot.input())->type()),
+                  declared_sizes(function, slot.input()));
 }
 
 bool is_state_input(const format::Function& function, uint32_t position) {

@@ -23,14 +23,18 @@ class InputMatcher {
   void match_tensor(const format::Parameter& expected, ElementType type,
                     std::span<const int64_t> shape);
   void match_shape(const format::Parameter& expected, std::span<const int64_t> sizes);
+  /// For a state that grows: `shape` has its capacity, and errors show `length` in its place.
+  void match_growing(const format::StateSlot& slot, ElementType type,
+                     std::span<const int64_t> shape, int64_t length);
 
   /// The shape of `parameter`, with 0 for each size that is not known yet.
   std::vector<int64_t> known_shape(const format::Parameter& parameter) const;
 
  private:
-  template <typename Describe>
+  /// `headline` makes the start of an error's message.
+  template <typename Headline>
   void match_sizes(const format::Parameter& expected, std::span<const int64_t> sizes,
-                   Describe given);
+                   Headline headline);
 
   const format::Function* function_ = nullptr;
   std::vector<int64_t> symbols_;  ///< -1 until bound.
@@ -42,6 +46,9 @@ bool may_match(const format::Parameter& parameter, ElementType type,
 
 /// Such as `float32[batch, 3]`, `shape[n]`, `(int64[], Tree)`.
 std::string describe(const format::Program& program, const format::Parameter& parameter);
+
+/// The type of a state as the model declares it, with its length and not its capacity.
+std::string describe(const format::Function& function, const format::StateSlot& slot);
 
 /// Whether a state feeds this input or takes this output, which the caller then does not see.
 bool is_state_input(const format::Function& function, uint32_t position);

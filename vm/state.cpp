@@ -14,16 +14,23 @@ State::State(std::shared_ptr<const Executable> executable, const format::Functio
   }
 }
 
+void State::Slot::match(InputMatcher& matcher, ElementType type, std::span<const int64_t> shape,
+                        int64_t filled) const {
+  if (grows()) return matcher.match_growing(*places, type, shape, filled);
+  matcher.match_tensor(*parameter, type, shape);
+}
+
 void State::initialize(size_t slot, ElementType type, std::span<const int64_t> shape,
                        const std::byte* data) {
   Slot& target = slots_.at(slot);
-  initial_sizes_.match_tensor(*target.parameter, type, shape);
+  const int64_t axis = target.places->growing_axis();
+  const int64_t length = target.grows() && axis < std::ssize(shape) ? shape[axis] : 0;
+  target.match(initial_sizes_, type, shape, length);
   target.tensor = hold(heap_, heap_.copy(type, shape, data));
-  if (target.grows()) target.length = shape[target.places->growing_axis()];
+  target.length = length;
 }
 
-void State::feed(const Slot& slot, std::span<Ref<>> inputs, InputMatcher& matcher,
-                 Heap& heap) const {
+void State::feed(const Slot& slot, std::span<Ref<>> inputs, InputMatcher& matcher, Heap& heap) {
   const uint32_t position = slot.places->input();
   Ref<TensorObject> tensor = hold(heap, Heap::retain(slot.tensor.get()));
   if (tensor != nullptr) {
@@ -34,13 +41,12 @@ void State::feed(const Slot& slot, std::span<Ref<>> inputs, InputMatcher& matche
     tensor.reset(heap.tensor(slot.parameter->type(), shape));
     std::fill_n(tensor->data, tensor->bytes, std::byte{0});
   }
-  matcher.match_tensor(*slot.parameter, tensor->type, tensor->shape());
+  slot.match(matcher, tensor->type, tensor->shape(), slot.length);
   inputs[position] = std::move(tensor);
   if (!slot.grows()) return;
 
   Ref<ShapeObject> length = hold(heap, heap.shape(1));
   length->sizes()[0] = slot.length;
-  matcher.match_shape(*function_.inputs()->Get(position + 1), length->sizes());
   inputs[position + 1] = std::move(length);
 }
 
@@ -59,7 +65,7 @@ void State::Lease::feed(std::span<Ref<>> inputs, InputMatcher& matcher, Heap& he
     for (const Slot& slot : state_.slots_) {
       if ((slot.tensor == nullptr) != zeros) continue;
       try {
-        state_.feed(slot, inputs, matcher, heap);
+        State::feed(slot, inputs, matcher, heap);
       } catch (const Error& error) {
         throw Error(error.kind(), "state '", slot.parameter->name()->str(), "': ", error.what());
       }
@@ -71,8 +77,9 @@ void State::Lease::commit(std::span<Ref<>> outputs, Heap& heap) {
   for (const Slot& slot : state_.slots_) {
     Ref<>& output = outputs[slot.places->output()];
     const auto& tensor = as<TensorObject>(output.get());
-    if (tensor.storage == nullptr)
+    if (tensor.storage == nullptr) {
       output.reset(heap.copy(tensor.type, tensor.shape(), tensor.data));
+    }
     if (slot.grows() && as<ShapeObject>(outputs[slot.places->output() + 1].get()).count != 1) {
       faulty_bytecode("a state's length is not one size");
     }

@@ -50,9 +50,11 @@ class State {
     int64_t length = 0;                  ///< Along the growing axis, if there is one.
 
     bool grows() const { return places->growing_axis() >= 0; }
+    void match(InputMatcher& matcher, ElementType type, std::span<const int64_t> shape,
+               int64_t filled) const;
   };
 
-  void feed(const Slot& slot, std::span<Ref<>> inputs, InputMatcher& matcher, Heap& heap) const;
+  static void feed(const Slot& slot, std::span<Ref<>> inputs, InputMatcher& matcher, Heap& heap);
 
   std::shared_ptr<const Executable> executable_;
   const format::Function& function_;

@@ -30,7 +30,11 @@ std::string describe(const Tensor& tensor) { return describe(name(tensor.type), 
 
 std::string describe(const format::Parameter& parameter) {
   const auto head = parameter.kind() == format::ValueKind::Shape ? "shape" : name(parameter.type());
-  return subscript(head, *parameter.shape(), [](const format::Size* size) {
+  return describe(head, std::vector(parameter.shape()->begin(), parameter.shape()->end()));
+}
+
+std::string describe(std::string_view head, std::span<const format::Size* const> sizes) {
+  return subscript(head, sizes, [](const format::Size* size) {
     return size->text() != nullptr ? size->text()->str() : std::to_string(size->value());
   });
 }

@@ -64,5 +64,6 @@ std::string describe(const Tensor& tensor);
 
 /// Such as `float32[batch, 3]`, for a tensor or a shape.
 std::string describe(const format::Parameter& parameter);
+std::string describe(std::string_view head, std::span<const format::Size* const> sizes);
 
 }  // namespace ferrule::vm

@@ -94,6 +94,7 @@ void Invocation::run() {
 }
 
 void Invocation::commit() {
+  watchdog().check_timeout();
   if (state_) state_->commit(workspace().values, heap());
 }
 

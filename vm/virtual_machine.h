@@ -70,7 +70,7 @@ class Invocation {
   void set_input(size_t position, Ref<> value) { workspace().values[position] = std::move(value); }
   void run();
   Object* output(size_t position) { return workspace().values[position].get(); }
-  /// Advances the state, if there is one.
+  /// Advances the state, if there is one. Throws instead if the call is past its timeout.
   void commit();
 
  private:

@@ -19,14 +19,18 @@ void Watchdog::start(const Cancellation& cancellation) {
   if (cancellation.timeout) start_ = Clock::now();
 }
 
-void Watchdog::check() {
-  credit_ = kCyclesBetweenChecks;
-  const Clock::time_point now = Clock::now();
+void Watchdog::check_timeout() const {
   if (const auto timeout = cancellation_.timeout;
-      timeout && std::chrono::duration<double>(now - start_).count() >= *timeout) {
+      timeout && std::chrono::duration<double>(Clock::now() - start_).count() >= *timeout) {
     throw Error(ErrorKind::kCancelled, "the run did not finish within its timeout of ", *timeout,
                 " s");
   }
+}
+
+void Watchdog::check() {
+  credit_ = kCyclesBetweenChecks;
+  check_timeout();
+  const Clock::time_point now = Clock::now();
   if (next_interrupt_check_ && now < *next_interrupt_check_) return;
   if (next_interrupt_check_ && cancellation_.check_interrupt != nullptr) {
     cancellation_.check_interrupt();

@@ -25,6 +25,9 @@ class Watchdog {
     if (credit_ < 0) check();
   }
 
+  /// Throws if the run is past its timeout, however little work was reported.
+  void check_timeout() const;
+
  private:
   using Clock = std::chrono::steady_clock;
 

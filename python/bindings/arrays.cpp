@@ -100,6 +100,10 @@ py::array to_array(vm::TensorObject& tensor, bool is_shared, vm::Heap& heap) {
   auto array = py::reinterpret_steal<py::array>(api.PyArray_NewFromDescr_(
       api.PyArray_Type_, dtype.release().ptr(), static_cast<int>(tensor.count),
       tensor.shape().data(), nullptr, memory.data, Api::NPY_ARRAY_WRITEABLE_, nullptr));
+  if (!array && tensor.bytes == 0 && PyErr_ExceptionMatches(PyExc_ValueError) != 0) {
+    PyErr_Clear();
+    vm::size_overflow();  // NumPy multiplies out the other axes of an empty array.
+  }
   if (!array || api.PyArray_SetBaseObject_(array.ptr(), owner.release().ptr()) != 0) {
     throw py::error_already_set();
   }

@@ -1,6 +1,7 @@
 #include "input_reader.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "arrays.h"
 
@@ -66,6 +67,7 @@ vm::Ref<> InputReader::read_nested(py::handle value, const Parameter& parameter)
       case ValueKind::Tuple: open_.push_back(open_tuple(value, *type)); break;
       case ValueKind::Data: open_.push_back(open_data(value, layouts_.of(*type))); break;
     }
+    if (type->kind() == ValueKind::Tuple || type->kind() == ValueKind::Data) refuse_cycle(value);
     while (!open_.empty() && open_.back().begun == open_.back().items.size()) {
       const size_t first = done.size() - open_.back().begun;
       vm::Ref<> whole = close(open_.back(), std::span(done).subspan(first));
@@ -80,9 +82,20 @@ vm::Ref<> InputReader::read_nested(py::handle value, const Parameter& parameter)
     value = PyTuple_GET_ITEM(parent.items.ptr(), position);
     type = parent.fields != nullptr ? parent.fields->Get(position) : &parent.layout->element();
     if (std::ssize(open_) > vm::kMaxCallDepth) {
-      throw vm::Error(vm::ErrorKind::kInput, "it contains itself, or is nested more than ",
-                      vm::kMaxCallDepth, " deep");
+      throw vm::Error(vm::ErrorKind::kInput, "it is nested more than ", vm::kMaxCallDepth, " deep");
     }
+  }
+}
+
+// `value` has just been opened. As in Brent's method, it is compared with one value around it, the
+// last at a depth that is a power of two, which finds a cycle within a few turns.
+void InputReader::refuse_cycle(py::handle value) {
+  Open& inner = open_.back();
+  inner.source = value;
+  if (open_.size() == 1) return;
+  const Open& outer = open_[std::bit_floor(open_.size() - 1) - 1];
+  if (value.is(outer.source) && inner.layout == outer.layout && inner.fields == outer.fields) {
+    throw vm::Error(vm::ErrorKind::kInput, "it contains itself");
   }
 }
 

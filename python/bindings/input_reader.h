@@ -27,9 +27,11 @@ class InputReader {
     const DataLayout* layout = nullptr;  ///< Null for a tuple.
     int64_t tag = 0;
     size_t begun = 0;
+    py::handle source = {};  ///< What it was read from, which its parent keeps alive.
   };
 
   vm::Ref<> read_nested(py::handle value, const vm::format::Parameter& parameter);
+  void refuse_cycle(py::handle value);
   vm::Ref<> read_tensor(py::handle value, const vm::format::Parameter& parameter);
   vm::Ref<> read_shape(py::handle value, const vm::format::Parameter& parameter);
   Open open_tuple(py::handle value, const vm::format::Parameter& parameter) const;

@@ -119,6 +119,8 @@ py::tuple Runner::invoke(const py::tuple& values, vm::State* state, std::optiona
     const uint32_t position = outputs_[i];
     results[i] = writer.write(call.output(position), *routine_.function->outputs()->Get(position));
   }
+  // Python would raise a pending Ctrl-C on return, with the state advanced and the results lost.
+  if (state != nullptr && PyErr_CheckSignals() != 0) throw py::error_already_set();
   call.commit();
   return results;
 }

@@ -67,11 +67,13 @@ py::list outputs(const Executable& self) {
 }
 
 py::list state(const Executable& self) {
-  std::vector<uint32_t> positions;
-  for (const format::StateSlot* slot : vm::items(entry(self).state())) {
-    positions.push_back(slot->input());
+  const format::Function& function = entry(self);
+  py::list slots;
+  for (const format::StateSlot* slot : vm::items(function.state())) {
+    slots.append(py::make_tuple(text(function.inputs()->Get(slot->input())->name()),
+                                to_str(vm::describe(function, *slot))));
   }
-  return describe(self, *entry(self).inputs(), positions);
+  return slots;
 }
 
 py::list metadata(const Executable& self) {
@@ -149,7 +151,8 @@ PYBIND11_MODULE(_vm, module) {
   py::class_<Runner>(module, "Runner")
       .def(py::init<std::shared_ptr<Executable>, std::optional<int>, std::optional<int64_t>>())
       .def_property_readonly("threads", &Runner::threads)
-      .def("trim", &Runner::trim, py::call_guard<GilRelease>())
+      // It keeps the GIL, so that no thread can fork while the machine's lock is held.
+      .def("trim", &Runner::trim)
       .def("new_state", &Runner::new_state)
       .def("run", &Runner::run)
       .def("run_by_name", &Runner::run_by_name);

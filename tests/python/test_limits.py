@@ -96,6 +96,17 @@ def test_impossible_sizes_are_refused():
     assert vm(np.array([3])) == 6
 
 
+def test_an_empty_result_whose_other_sizes_overflow_is_refused():
+    vm = vm_of("""
+        fn @main(%sizes: i64[3]) {
+          %s: shape[a, b, c] = read_sizes(%sizes)
+          return broadcast(f32(1), shape=[a, b, c])
+        }""")
+    with pytest.raises(ResourceError, match="overflows 64 bits"):
+        vm(np.array([0, 1 << 40, 1 << 40]))
+    assert vm(np.array([0, 1 << 40, 2])).shape == (0, 1 << 40, 2)
+
+
 def test_an_endless_loop_ends_at_its_timeout(count_down):
     vm = ferrule.VM(count_down)
     with pytest.raises(Cancelled, match=r"its timeout of 0\.01 s"):

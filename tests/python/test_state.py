@@ -1,12 +1,13 @@
 """Tensors that a state carries from one run to the next."""
 
+import _thread
 import signal
 
 import numpy as np
 import pytest
 
 import ferrule
-from ferrule import InputError
+from ferrule import Cancelled, Data, InputError
 from onnx_models import counting
 from text_programs import compiled, vm_of
 
@@ -97,6 +98,56 @@ def test_a_failed_run_leaves_the_state_as_it_was(cache):
     with pytest.raises(InputError, match="out of range"):
         extend(vm, state, [2], [5])
     assert extend(vm, state, [3], [0, 1, -1]) == [1, 3, 3]
+
+
+def test_a_run_that_ends_past_its_timeout_leaves_the_state_as_it_was(cache):
+    vm = ferrule.VM(cache)
+    state = vm.new_state()
+    with pytest.raises(Cancelled):
+        vm.run({"x": np.ones((2, 1), np.float32), "at": np.array([0])}, state=state, timeout=0)
+    assert extend(vm, state, [3], [0, -1]) == [3, 3]
+
+
+def test_ctrl_c_during_a_short_run_leaves_the_state_as_it_was():
+    vm = vm_of("""
+        type Unit = Unit
+        state %count = next
+        fn @main(%count: i64[], %unit: Unit) -> (next, before) {
+          return add(%count, i64(1)), %count
+        }""")
+    state = vm.new_state()
+    # Reading these fields finds none, and leaves Ctrl-C pending without running its handler.
+    interrupting = Data("Unit")
+    interrupting.fields = iter(_thread.interrupt_main, None)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            vm.run({"unit": interrupting}, state=state)
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert vm.run({"unit": Data("Unit")}, state=state)["before"] == 0
+
+
+def test_errors_give_the_length_of_a_cache_and_not_its_capacity():
+    vm = vm_of("""
+        state %past = present
+        fn @main(%x: f32[b, k], %mask: f32[n], %past: f32[b, n]) -> (y, present) {
+          return mul(%past, %mask), concat(%past, %x, axis=1)
+        }""")
+    state = vm.new_state()
+
+    def run(batch, length):
+        vm.run({"x": np.ones((batch, 5), np.float32), "mask": counting(length)}, state=state)
+
+    run(2, 0)
+    prefix = r"^state 'past': expected float32\[b, n\], got float32"
+    with pytest.raises(InputError, match=prefix + r"\[2, 5\], but b = 3 \(axis 0 of input 'x'"):
+        run(3, 5)
+    with pytest.raises(InputError, match=prefix + r"\[2, 5\], but n = 4 \(axis 0 of input 'mask'"):
+        run(2, 4)
+    with pytest.raises(InputError, match=prefix + r"\[3\], which has rank 1"):
+        vm.new_state({"past": counting(3)})
+    run(2, 5)
 
 
 def test_a_growing_cache_is_not_copied(cache):

@@ -128,8 +128,7 @@ def test_a_value_that_contains_itself_is_refused():
     roses = []
     roses.append(Data("Branch", roses))
     message = refusal(identity("Roses"), roses)
-    assert message.startswith("input 'v' at [0].fields[0][0].fields[0] ... ")
-    assert "it contains itself" in message
+    assert message == "input 'v' at [0].fields[0][0]: it contains itself"
 
 
 def test_arrays_in_results_share_no_memory_at_any_depth():
