@@ -81,8 +81,11 @@ class Environment {
       const Shape* sizes = vars[i]->type.sizes();
       for (size_t axis = 0; sizes != nullptr && axis < sizes->size(); ++axis) {
         const Dim& size = (*sizes)[axis];
-        if (size.is(AtomKind::kSymbol))
-          symbols_.emplace(size.atom()->name, sizes_of(values[i])[axis]);
+        if (!size.is(AtomKind::kSymbol)) continue;
+        const int64_t value = sizes_of(values[i])[axis];
+        if (value < 0 || value > kMaxSize)
+          throw ProgramError("a size must be from 0 to {}, not {}", kMaxSize, value);
+        symbols_.emplace(size.atom()->name, value);
       }
       set(vars[i].get(), std::move(values[i]));
     }

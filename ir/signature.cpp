@@ -126,6 +126,7 @@ Dim join_sizes(std::span<const Outcome> outcomes, size_t axis, const Builder& sc
 // The type of `source`, with what `scope` cannot spell in its results left open.
 std::optional<Type> as_seen_from(const Outcome& source, const Builder& scope) {
   FunctionType function = *source.type.as<FunctionType>();
+  substitute(function, {});
   Builder inside = scope.nested();
   for (const std::string& name : function.own_symbols)
     inside.parameter("", {ShapeType{{Dim::symbol(name)}}});
@@ -186,6 +187,17 @@ FunctionType apply_partly(const FunctionType& function, std::span<const Type> ar
   if (args.size() > function.params.size()) throw ProgramError("there are too many arguments");
   const Replacements replacements = bind_own_symbols(function, args);
   require_arguments(function, args, replacements, builder);
+  for (const Type& param : std::span(function.params).first(args.size())) {
+    for_each_size(param, [&](const Dim& size) {
+      for (const std::string& name : function.own_symbols) {
+        const Dim symbol = Dim::symbol(name);
+        if (size.contains(symbol) && !replacements.contains(symbol)) {
+          throw ProgramError("{} depends on {}, which only a later parameter binds", param.str(),
+                             symbol);
+        }
+      }
+    });
+  }
   FunctionType rest = function;
   rest.params.erase(rest.params.begin(), rest.params.begin() + std::ssize(args));
   std::erase_if(rest.own_symbols,

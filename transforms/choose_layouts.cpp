@@ -48,7 +48,7 @@ Block pack_in(const Block& block, Builder& builder, const Constants& constants) 
 
 Function choose_layouts(const Function& function) {
   Builder builder = enter(Builder(), function.params);
-  return with_body(function, pack_in(function.body, builder, Constants(function.body)));
+  return with_body(function, pack_in(function.body, builder, Constants(function)));
 }
 
 }  // namespace ferrule::transforms

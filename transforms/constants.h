@@ -6,10 +6,12 @@
 
 namespace ferrule::transforms {
 
-/// The values of a block in ANF that follow from constants alone.
+/// The values of a function in ANF that follow from constants alone.
 class Constants {
  public:
-  explicit Constants(const ir::Block& block) { add(block, true); }
+  explicit Constants(const ir::Function& function) {
+    add(function.body, function.name == ir::kEntryFunction);
+  }
 
   bool contains(const ir::Expr& atom) const {
     return atom->as<ir::Constant>() != nullptr || substance_.contains(atom);

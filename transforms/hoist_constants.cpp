@@ -17,7 +17,7 @@ class Hoister {
   }
 
   Function hoist_from(const Function& function) {
-    const Constants constants(function.body);
+    const Constants constants(function);
     for_each_binding(function.body, [&](const Binding& binding) {
       if (binding.vars.empty() || !constants.contains(binding.vars[0])) return;
       derivation_.push_back(binding);

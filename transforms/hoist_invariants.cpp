@@ -70,9 +70,14 @@ class Loop {
 };
 
 Block hoist_in(const Block& block, Builder& builder) {
+  // No other region may stand between, as a hoisted check could contradict one of its own.
   std::unordered_set<Expr> called;
+  Expr latest;
   for (const Binding& binding : block.bindings) {
-    if (const Call* apply = binding.value->call_of(ops::kApply)) called.insert(apply->args[0]);
+    const Call* apply = binding.value->call_of(ops::kApply);
+    if (apply != nullptr && apply->args[0] == latest) called.insert(latest);
+    if (!binding.value->regions().empty())
+      latest = binding.value->as<Lambda>() != nullptr ? binding.vars[0] : nullptr;
   }
   for (const Binding& binding : block.bindings) {
     Expr value = rebuild_regions(binding.value, builder, hoist_in);

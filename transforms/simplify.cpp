@@ -46,6 +46,18 @@ class Simplifier {
     return builder_.finish(shared_.substitution(block.results));
   }
 
+  /// For a block that may never run. If it is found to fail for certain, it is left to fail then.
+  Block simplify_unless_it_fails(const Block& block) {
+    try {
+      return simplify(block);
+    } catch (const ProgramError&) {
+      for_each_binding(block, [&](const Binding& binding) {
+        for (const Expr& var : binding.vars) shared_.substitution.set(var, var);
+      });
+      return map_atoms(block, std::cref(shared_.substitution));
+    }
+  }
+
  private:
   // The checks go first, so one can fail before any work is done, and every call can rely on all.
   void simplify_segment(std::span<const Binding> segment) {
@@ -73,20 +85,8 @@ class Simplifier {
     });
     builder_.append(
         {binding.vars, rebuild_regions(value, builder_, [&](const Block& body, Builder& inner) {
-           return simplify_region(body, inner);
+           return Simplifier(inner, shared_, this).simplify_unless_it_fails(body);
          })});
-  }
-
-  // A region that is found to fail for certain may never run, so it is left to fail when it does.
-  Block simplify_region(const Block& body, Builder& inner) {
-    try {
-      return Simplifier(inner, shared_, this).simplify(body);
-    } catch (const ProgramError&) {
-      for_each_binding(body, [&](const Binding& binding) {
-        for (const Expr& var : binding.vars) shared_.substitution.set(var, var);
-      });
-      return map_atoms(body, std::cref(shared_.substitution));
-    }
   }
 
   void at(const Binding& binding, const std::function<void()>& build) {
@@ -147,8 +147,11 @@ Function simplify(const Function& function) {
   Builder builder = enter(Builder(), function.params);
   Simplifier::Shared shared;
   const Block live = without_dead_code(function.body);
+  Simplifier simplifier(builder, shared, nullptr);
+  const bool always_runs = function.name == kEntryFunction;
   return with_body(function,
-                   without_dead_code(Simplifier(builder, shared, nullptr).simplify(live)));
+                   without_dead_code(always_runs ? simplifier.simplify(live)
+                                                 : simplifier.simplify_unless_it_fails(live)));
 }
 
 }  // namespace ferrule::transforms

@@ -149,6 +149,10 @@ void Interpreter::executeLoadSize(int64_t& result, Object* source, int64_t axis)
   const Words sizes = shape != nullptr ? shape->sizes() : as<TensorObject>(source).shape();
   if (static_cast<uint64_t>(axis) >= sizes.size()) faulty_bytecode("an axis is out of range");
   result = sizes[axis];
+  // It becomes a symbol, and the compiler relies on their range.
+  if (result < 0 || result > kMaxSize) [[unlikely]] {
+    throw Error(ErrorKind::kInput, "a size must be from 0 to ", kMaxSize, ", not ", result);
+  }
 }
 
 void Interpreter::executeMakeShape(Register result, Words sizes) {

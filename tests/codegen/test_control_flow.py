@@ -259,3 +259,49 @@ def test_random_programs_agree_with_the_evaluator(seed, random):
         for vm in machines:
             for got, want in zip(vm(*inputs), expected, strict=True):
                 assert_array_equal(got, want, strict=True)
+
+
+def test_a_closure_may_not_leave_a_given_parameter_unchecked():
+    with pytest.raises(ferrule.ProgramError, match="only a later parameter binds"):
+        start("""
+            fn @f(%a: f32[2*k], %b: f32[k]) -> (f32[2*k]) { return add(%a, concat(%b, %b, axis=0)) }
+            fn @main(%x: f32[k], %y: f32[m]) {
+              %g = closure(@f, concat(%x, %x, axis=0))
+              return %g(%y)
+            }""")
+
+
+def test_a_negative_size_never_becomes_a_symbol():
+    module = ferrule.parse("""
+        fn @main(%c: bool[], %x: f32[n]) {
+          %s: shape[k] = if %c { return shape(dims=[n - 5]) } else { return shape(dims=[0]) }
+          return slice(%x, starts=[k], steps=[1], shape=[2])
+        }""")
+    inputs = [np.array(True), np.float32([1, 2])]
+    with pytest.raises(ferrule.InputError, match="not -3"):
+        ferrule.VM(ferrule.compile(module))(*inputs)
+    with pytest.raises(ferrule.ProgramError, match="not -3"):
+        _compiler.evaluate(module, inputs)
+
+
+def test_what_would_fail_in_code_that_never_runs_does_no_harm():
+    vm = start("""
+        fn @bad() -> (f32[]) { return gather(f32[2](1, 2), i64(9), axis=0) }
+        fn @main(%x: f32[n], %y: f32[m], %c: bool[]) {
+          %l = fn() { check n == m + 1; return %x }
+          %z = if %c { check m == n; return add(%x, %y) } else { return %x }
+          return %l(), %z, if %c { return @bad() } else { return f32(1) }
+        }""")
+    assert vm(np.float32([1, 2]), np.float32([3]), np.False_)[2] == 1
+
+
+def test_a_joined_function_keeps_its_own_symbols():
+    vm = start("""
+        fn @f(%a: f32[n]) -> (f32[n]) { return neg(%a) }
+        fn @g(%a: f32[n]) -> (f32[n]) { return %a }
+        fn @main(%x: f32[n], %c: bool[]) {
+          check n == 2
+          %h = if %c { return @f } else { return @g }
+          return %h(concat(%x, %x, axis=0))
+        }""")
+    assert_array_equal(vm(np.float32([1, 2]), np.True_), [-1, -2, -1, -2])

@@ -85,7 +85,7 @@ TEST(TypeRules, ErrorsNameTheOpItsOperandsAndTheCause) {
       {"concat(%x, f32(1), axis=0)", "ranks differ"},
       {"exp(%i)", "expected floats"},
       {"neg(%p)", "expected numbers"},
-      {"not(%i)", "expected bools"},
+      {"not(%x)", "expected bools or integers"},
       {"select(%i, %i, %i)", "the condition must be bool, not i64"},
       {"reshape(%x)", "'shape' is missing"},
       {"reshape(%x, shape=[7])", "it needs 6 == 7"},
