@@ -112,7 +112,7 @@ void Heap::empty(FreeList& list) {
 
 void Heap::over_limit(int64_t bytes) const {
   throw Error(ErrorKind::kResource, "cannot allocate ", bytes, " bytes: the run holds ",
-              limit_ - room_, ", and its memory limit is ", limit_);
+              held_bytes(), ", and its memory limit is ", limit_);
 }
 
 void Arena::grow(int64_t bytes, Heap& heap) {

@@ -85,6 +85,8 @@ class Heap {
 
   /// The size of the block that `object` lies in.
   static int64_t footprint(const Object& object) { return kClassBytes[object.size_class]; }
+  /// What counts against the current call's limit.
+  int64_t held_bytes() const { return limit_ - room_; }
   int64_t cached_bytes() const { return cached_bytes_; }
 
  private:

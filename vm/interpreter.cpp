@@ -16,6 +16,9 @@ using enum OperandKind;
 // What the watchdog is told that a call, a jump or a launch costs at the least.
 constexpr int64_t kStepCycles = 100;
 
+// A run that fails holding more than this is worth a walk through malloc's free blocks.
+constexpr int64_t kRunawayBytes = int64_t{16} << 20;
+
 // Applies `fetch` to each register. `items` only ever grows, so this seldom allocates.
 template <typename Item, typename Fetch>
 std::span<const Item> gather(Words registers, std::vector<Item>& items, Fetch fetch) {
@@ -41,8 +44,10 @@ void Interpreter::run(const Routine& routine, std::vector<Ref<>>& values) {
     tail_call(routine);
     dispatch();
   } catch (...) {
+    const bool ran_away = heap_.held_bytes() > kRunawayBytes;
     stack_.unwind();
     trim();  // Whatever went wrong may have made the arena outsized.
+    if (ran_away) return_freed_pages();
     throw;
   }
   for (Object*& result : std::span(stack_.clear(), routine.result_count)) {

@@ -1,5 +1,6 @@
 #include "vm/memory.h"
 
+#include <malloc.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -32,6 +33,12 @@ Pages::Pages(size_t size) : size_(size) {
 
 void out_of_memory(size_t size) {
   throw Error(ErrorKind::kResource, "cannot allocate ", size, " bytes");
+}
+
+void return_freed_pages() {
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
 }
 
 int64_t physical_memory() { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE); }

@@ -33,6 +33,9 @@ class Pages {
 
 [[noreturn]] void out_of_memory(size_t size);
 
+/// Gives the system back the pages of freed blocks, which malloc would otherwise keep.
+void return_freed_pages();
+
 /// How many bytes of memory the machine has.
 int64_t physical_memory();
 

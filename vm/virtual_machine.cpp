@@ -1,7 +1,5 @@
 #include "vm/virtual_machine.h"
 
-#include <malloc.h>
-
 namespace ferrule::vm {
 
 VirtualMachine::VirtualMachine(std::shared_ptr<const Executable> executable,
@@ -51,9 +49,7 @@ void VirtualMachine::trim() {
     const std::scoped_lock lock(mutex_);
     idle_.clear();
   }
-#ifdef __GLIBC__
-  malloc_trim(0);  // Or else malloc would keep what was just freed.
-#endif
+  return_freed_pages();
 }
 
 Invocation::Invocation(VirtualMachine& machine, const Routine& routine,

@@ -28,7 +28,7 @@ def from_onnx(model: StrPath | ModelProto, *, state: Mapping[str, str] | None = 
     return import_model(model, state or {})
 
 
-def parse(text: str, weights: Mapping[str, ArrayLike] | None = None) -> Module:
+def parse(text: str, *, weights: Mapping[str, ArrayLike] | None = None) -> Module:
     """Reads the text form, which `str(module)` writes.
 
     `weights` gives data, which is copied, to the weights that the text declares.

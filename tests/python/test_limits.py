@@ -85,6 +85,18 @@ def test_a_run_that_meets_the_memory_limit_leaks_nothing(count_cells):
     assert resident_mebibytes() - before < 4
 
 
+def test_a_runaway_recursion_gives_its_memory_back():
+    vm = vm_of(
+        "fn @main(%x: f32[n]) -> (y: f32[n]) { %y = @main(neg(%x)); return add(%y, %x) }",
+        memory_limit=128 << 20,
+    )
+    vm.trim()
+    before = resident_mebibytes()
+    with pytest.raises(ResourceError, match="its memory limit is"):
+        vm(np.ones(1000, np.float32))
+    assert resident_mebibytes() - before < 8
+
+
 def test_impossible_sizes_are_refused():
     vm = vm_of(SQUARE)
     with pytest.raises(ResourceError, match="its memory limit is"):
