@@ -4,11 +4,12 @@
 #   make test     run GoogleTest and pytest
 #   make lint     check formatting, lint and type-check
 #   make format   reformat the sources
-#   make bench    time MiniLM beside ONNX Runtime; pass flags in ARGS. Installs PyTorch.
+#   make bench    run benchmarks/$(BENCH).py with the flags in ARGS. Installs PyTorch.
 #   make build    only build, and install into $(VENV) in editable mode
 
 VENV ?= .venv
 BUILD ?= build/dev
+BENCH ?= minilm
 BIN := $(VENV)/bin
 
 DEBIAN_PACKAGES := g++ make cmake ninja-build ccache llvm-22-dev liblld-22-dev clang-format-22 \
@@ -52,7 +53,7 @@ format: $(VENV)/dev.stamp
 	$(BIN)/ruff format
 
 bench: build $(VENV)/bench.stamp
-	$(BIN)/python benchmarks/minilm.py $(ARGS)
+	$(BIN)/python benchmarks/$(BENCH).py $(ARGS)
 
 debian-packages:
 	$(if $(MISSING),$(APT) update && $(APT) install --yes --no-install-recommends $(MISSING))

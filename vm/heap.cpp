@@ -55,18 +55,14 @@ TensorObject* Heap::copy(ElementType type, std::span<const int64_t> shape, const
 Allocation Heap::detach(TensorObject& tensor, bool is_shared) {
   if (!is_shared && tensor.is_sole_owner() &&
       footprint(*tensor.storage) <= 2 * tensor.bytes + kResultSlack) {
-    return {{std::exchange(tensor.storage, nullptr), std::free}, tensor.data};
+    return {{std::exchange(tensor.storage, nullptr), free_result}, tensor.data};
   }
   Storage* copy = storage(tensor.bytes);
   std::copy_n(tensor.data, tensor.bytes, copy->data);
-  return {{copy, std::free}, copy->data};
+  return {{copy, free_result}, copy->data};
 }
 
-void* Heap::new_block(int64_t bytes) {
-  void* block = std::malloc(bytes);
-  if (block == nullptr) out_of_memory(bytes);
-  return block;
-}
+void* Heap::new_block(int64_t bytes) { return allocate_block(bytes); }
 
 inline void Heap::recycle(Object* object) {
   const int64_t bytes = footprint(*object);

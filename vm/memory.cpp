@@ -4,6 +4,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <atomic>
+#include <cstdlib>
+
 #include "vm/error.h"
 
 namespace ferrule::vm {
@@ -13,6 +16,9 @@ constexpr size_t kHugePage = size_t{2} << 20;
 
 // More than any machine has, and little enough to round up without wrapping.
 constexpr size_t kLargest = size_t{1} << 60;
+
+constexpr size_t kLargeBlock = size_t{1} << 20;
+std::atomic<void*> spare_block = nullptr;
 
 }  // namespace
 
@@ -35,12 +41,25 @@ void out_of_memory(size_t size) {
   throw Error(ErrorKind::kResource, "cannot allocate ", size, " bytes");
 }
 
+void* allocate_block(size_t size) {
+  void* spare = size >= kLargeBlock ? spare_block.exchange(nullptr) : nullptr;
+  void* block = std::realloc(spare, size);
+  if (block != nullptr) return block;
+  std::free(spare);
+  out_of_memory(size);
+}
+
+void free_result(void* block) {
+  std::free(malloc_usable_size(block) >= kLargeBlock ? spare_block.exchange(block) : block);
+}
+
 void return_freed_pages() {
+  std::free(spare_block.exchange(nullptr));
 #ifdef __GLIBC__
   malloc_trim(0);
 #endif
 }
 
-int64_t physical_memory() { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE); }
+int64_t default_memory_limit() { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / 2; }
 
 }  // namespace ferrule::vm

@@ -33,10 +33,15 @@ class Pages {
 
 [[noreturn]] void out_of_memory(size_t size);
 
+/// From malloc. A large one takes over the pages of the last large result that was freed, resized:
+/// repeated runs then fault in no new pages, and varying shapes leave no holes behind.
+void* allocate_block(size_t size);
+void free_result(void* block);
+
 /// Gives the system back the pages of freed blocks, which malloc would otherwise keep.
 void return_freed_pages();
 
-/// How many bytes of memory the machine has.
-int64_t physical_memory();
+/// Half of physical memory, so that a runaway meets this before the system ends the process.
+int64_t default_memory_limit();
 
 }  // namespace ferrule::vm

@@ -20,7 +20,7 @@ class VirtualMachine {
  public:
   /// Loads the executable's native code. No call may hold more than `memory_limit` bytes.
   VirtualMachine(std::shared_ptr<const Executable> executable, std::shared_ptr<ThreadPool> pool,
-                 int64_t memory_limit = physical_memory());
+                 int64_t memory_limit = default_memory_limit());
 
   const Executable& executable() const { return *executable_; }
   int threads() const { return pool_->size(); }

@@ -227,8 +227,19 @@ class ProductSchedule {
 
 ScheduledKernel schedule(const ExpandedKernel& kernel, const Target& target) {
   Lowering lowering(kernel, target);
-  if (!kernel.stages[0].product) return schedule_rows(kernel, lowering);
-  return ProductSchedule(kernel, lowering).run();
+  ScheduledKernel scheduled = kernel.stages[0].product ? ProductSchedule(kernel, lowering).run()
+                                                       : schedule_rows(kernel, lowering);
+  // An empty tensor may still have any number of rows, and none is worth a visit.
+  const Dim line = extent_of(axes_of_line(kernel, 1));
+  const auto is_along_line = [&](const Store& store) {
+    return std::ranges::any_of(axes_of_line(kernel, 1), [&](const Loop& axis) {
+      return store.position.contains(axis.index);
+    });
+  };
+  if (kernel.stages.size() == 1 && std::ranges::all_of(kernel.stages[0].stores, is_along_line)) {
+    scheduled.tasks = scheduled.tasks * kernel.facts.min(line, 1);
+  }
+  return scheduled;
 }
 
 }  // namespace ferrule::codegen::cpu

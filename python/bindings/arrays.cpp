@@ -92,8 +92,9 @@ py::array to_array(vm::TensorObject& tensor, bool is_shared, vm::Heap& heap) {
   using Api = py::detail::npy_api;
   const Api& api = Api::get();
   vm::Allocation memory = heap.detach(tensor, is_shared);
-  py::capsule owner(memory.block.get(), nullptr,
-                    [](PyObject* capsule) { std::free(PyCapsule_GetPointer(capsule, nullptr)); });
+  py::capsule owner(memory.block.get(), nullptr, [](PyObject* capsule) {
+    vm::free_result(PyCapsule_GetPointer(capsule, nullptr));
+  });
   [[maybe_unused]] const void* now_the_capsules = memory.block.release();
 
   py::dtype dtype(kTypeNumbers[static_cast<size_t>(tensor.type)]);

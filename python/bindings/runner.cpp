@@ -49,7 +49,7 @@ Runner::Runner(std::shared_ptr<vm::Executable> executable, std::optional<int> th
       routine_(executable_->routine(entry(*executable_))),
       machine_(executable_,
                threads ? std::make_shared<vm::ThreadPool>(*threads) : vm::ThreadPool::shared(),
-               memory_limit.value_or(vm::physical_memory())),
+               memory_limit.value_or(vm::default_memory_limit())),
       layouts_(executable_->program()),
       inputs_(visible_inputs(*routine_.function)),
       outputs_(visible_outputs(*routine_.function)) {

@@ -126,7 +126,7 @@ class VM:
 
     By default all VMs share one pool, with a thread for each core that the process may use. A
     number of `threads`, which counts the caller, gives this VM a pool of its own. No run may hold
-    more than `memory_limit` bytes, which is by default the machine's physical memory.
+    more than `memory_limit` bytes, which is by default half of the machine's physical memory.
     """
 
     def __init__(

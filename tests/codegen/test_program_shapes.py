@@ -75,3 +75,8 @@ def test_a_computed_left_operand_of_packed_weights():
     sizes = [{"b": b, "n": n} for b, n in [(1, 1), (1, 6), (3, 7), (2, 0)]]
     expression = "matmul_packed(concat(%x, neg(%x), axis=2), %w, columns=200)"
     check_fusion(expression, sizes=sizes, x="f32[b, n, 9]", w="f32[13, 18, 16]")
+
+
+def test_empty_rows_are_not_visited():
+    vm = ferrule.VM(ferrule.compile(module_of("softmax(%x, axes=[1])", x="f32[n, m]")))
+    assert vm(np.empty((2**44, 0), np.float32)).shape == (2**44, 0)

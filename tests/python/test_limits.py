@@ -163,3 +163,13 @@ def test_trim_gives_memory_back():
     vm.trim()
     assert before - resident_mebibytes() > 15
     assert vm(np.array([3])) == 6
+
+
+def test_large_results_of_varying_size_leave_nothing_behind(random):
+    vm = vm_of("fn @main(%x: f32[n]) { return neg(%x) }")
+    x = np.ones(4 << 20, np.float32)
+    vm(x)
+    before = resident_mebibytes()
+    for size in random.integers(1, len(x), 30):
+        assert vm(x[:size])[-1] == -1
+    assert resident_mebibytes() - before < 5

@@ -11,7 +11,7 @@ using Numbers = std::vector<int64_t>;
 class Machine {
  public:
   explicit Machine(const SampleProgram& program, int threads = 1,
-                   int64_t memory_limit = vm::physical_memory())
+                   int64_t memory_limit = vm::default_memory_limit())
       : vm_(std::make_shared<vm::Executable>(program.image()),
             std::make_shared<vm::ThreadPool>(threads), memory_limit) {}
 
