@@ -79,8 +79,10 @@ def test_an_output_may_have_several_ranks():
 
 
 def test_specialising_for_ranks_has_a_limit():
+    model = from_text("""g (int64 n, float[2] x) => (y) <int64[1] axis = {0}> {
+      y = Loop(n, "", x) <body = b (int64 i, bool c, v) => (c, w) { w = Unsqueeze(v, axis) }> }""")
     with pytest.raises(ferrule.ProgramError, match="specialised more than 256 times"):
-        ferrule.from_onnx(unsqueezes(20))
+        ferrule.from_onnx(model)
 
 
 def nested_ifs(depth):

@@ -164,3 +164,12 @@ def test_running_totals_along_any_axis(random, dtype):
         *runs,
         reference=lambda inputs: [inputs["x"].cumsum(axis, dtype) for axis in range(3)],
     )
+
+
+@pytest.mark.parametrize("upper", [0, 1])
+def test_trilu(upper):
+    g = Graph()
+    x, k = g.input("x", [2, "n", "m"]), g.input("k", [], np.int64)
+    model = g.model(g.Trilu(x, k, upper=upper), g.Trilu(g.Greater(x, 3.0), upper=upper))
+    runs = [{"x": counting(2, 3, 4) + 1, "k": np.array(k)} for k in (-9, -1, 0, 2, 9)]
+    assert_agrees(model, *runs, {"x": counting(2, 0, 4), "k": np.array(0)})

@@ -50,12 +50,14 @@ def test_a_position_out_of_range_is_an_error():
     [
         ("<axis = 1, keepdims = 0>(x)", "<axis = -1, new_axis = 1>"),
         ("(x)", "<axis = 1>"),
+        ("<keepdims = 0>(x, one)", "<axis = 0>"),
         ("<axis = 0>(x, two)", "<axis = 0>"),
         ("<axis = -1>(x, sizes)", "<axis = 1>"),
     ],
 )
 def test_split_and_concat(split, concat):
-    text = f"""g (float[n,4] x) => (s, y) <int64 two = {{2}}, int64[2] sizes = {{1, 3}}> {{
+    text = f"""g (float[n,4] x) => (s, y)
+      <int64 one = {{1}}, int64 two = {{2}}, int64[2] sizes = {{1, 3}}> {{
       s = SplitToSequence{split}
       y = ConcatFromSequence{concat}(s) }}"""
     assert_agrees(text, {"x": counting(5, 4)}, {"x": counting(1, 4)})
@@ -130,3 +132,45 @@ def test_a_loop_carries_an_optional_sequence():
     assert_alike(vm(np.array(1), [-x], x)[0], [-x, x])
     with pytest.raises(ferrule.RunError, match="the optional has no element"):
         vm(np.array(0), None, x)
+
+
+def test_the_number_of_parts_may_vary():
+    text = "g (float[2,n] x, int32[k] sizes) => (s) { s = SplitToSequence<axis = 1>(x, sizes) }"
+    splits = [np.array(each, np.int32) for each in ([2, 0, 3], [5], [1] * 5)]
+    assert_agrees(text, *({"x": counting(2, 5), "sizes": sizes} for sizes in splits))
+    vm = make_vm(from_text(text))
+    for sizes in ([2, 2], [6, -1], [-1, 6], []):
+        with pytest.raises(ferrule.InputError, match="SplitToSequence node 's'"):
+            vm(counting(2, 5), np.array(sizes, np.int32))
+
+
+def test_equal_parts_keep_their_size():
+    text = """g (int64[n] repeats, float x) => (y) <int64 last = {-1}> {
+      count = Shape(repeats)
+      ones = ConstantOfShape<value = int64[1] {1}>(count)
+      parts = SplitToSequence(repeats, ones)
+      shape = SequenceAt(parts, last)
+      y = Expand(x, shape) }"""
+    x = np.array(7, np.float32)
+    assert_agrees(text, *({"repeats": np.array(each), "x": x} for each in ([2], [1, 0, 3])))
+
+
+READS_EARLIER_ELEMENTS = """g (int64 n, int64 extra, float[2] x) => (s, y) {
+  none = SequenceEmpty()
+  s, y = Loop(n, "", none, x) <body = b (int64 i, bool c, seq(float[2]) a, float[2] v)
+                                      => (d, a2, v2) {
+    d = Identity(c)
+    count = Add(i, extra)
+    v2, seen = Loop(count, "", v) <body = inner (int64 j, bool e, float[2] w)
+                                          => (f, w2, float[2] element) {
+      f = Identity(e)
+      element = SequenceAt(a, j)
+      w2 = Add(w, element) }>
+    a2 = SequenceInsert(a, v2) }> }"""
+
+
+def test_an_inner_loop_reads_a_sequence_that_begins_empty():
+    runs = [{"n": np.array(n), "extra": np.array(0), "x": counting(2)} for n in (0, 1, 4)]
+    assert_agrees(READS_EARLIER_ELEMENTS, *runs)
+    with pytest.raises(ferrule.RunError, match="SequenceAt node 'element'"):
+        make_vm(from_text(READS_EARLIER_ELEMENTS))(np.array(1), np.array(1), counting(2))

@@ -9,8 +9,11 @@ from ferrule._errors import ProgramError
 from ferrule._onnx.branching import branch, to_condition
 from ferrule._onnx.context import Context, Size, converts, normalize_axis, number
 from ferrule._onnx.graphs import convert_subgraph
+from ferrule._onnx.kinds import TensorKind
 from ferrule._onnx.looping import Trip, repeat
 from ferrule._onnx.model_state import RefusedError
+from ferrule._onnx.tensors import to_dtype
+from ferrule._onnx.values import zeros
 
 # The largest size. No run lasts this many trips, and exporters write more to mean "no limit".
 _ENDLESS = 2**48
@@ -44,7 +47,17 @@ def loop(
         return Trip(outputs[: len(carried)], outputs[len(carried) :], to_condition(inner, goes_on))
 
     limit = None if trips is None else _trip_limit(c, trips)
-    return repeat(c, limit, initial, step, 1 if condition is None else to_condition(c, condition))
+    starts = 1 if condition is None else to_condition(c, condition)
+    rows = [_declared_row(value) for value in body.output[1 + len(initial) :]]
+    return repeat(c, limit, initial, step, starts, rows)
+
+
+def _declared_row(declared: ValueInfoProto) -> TensorKind | None:
+    tensor = declared.type.tensor_type
+    if not tensor.elem_type or not tensor.HasField("shape"):
+        return None
+    shape = tuple(size.dim_value if size.dim_value > 0 else None for size in tensor.shape.dim)
+    return TensorKind(to_dtype(tensor.elem_type), shape)
 
 
 def _scalar_shape(declared: ValueInfoProto) -> list[Size]:
@@ -86,15 +99,24 @@ def scan(
         c.require_equal(c.shape(sources[0])[0], c.shape(x)[0])
 
     def step(inner: Context, trip: Size, carried: list[Expr]) -> Trip:
-        rows = [inner.reshape(inner.narrow(x, 0, trip, 1), inner.shape(x)[1:]) for x in sources]
+        rows = [_row(inner, x, trip) for x in sources]
         outputs = convert_subgraph(inner, body, "body", [*carried, *rows], c.output_count)
         return Trip(outputs[:kept], outputs[kept:])
 
-    results = repeat(c, c.shape(sources[0])[0], inputs[:kept], step)
+    declared = [_declared_row(value) for value in body.output[kept:]]
+    results = repeat(c, c.shape(sources[0])[0], inputs[:kept], step, declared_rows=declared)
     stacks = _with_options(results[kept:], scan_output_axes, scan_output_directions)
     return results[:kept] + [
         _move_axis(c, _in_direction(c, x, direction), 0, axis) for x, axis, direction in stacks
     ]
+
+
+def _row(c: Context, x: Expr, position: Size) -> Expr:
+    """If `x` never has a row, no trip runs, but the body still needs one to be typed by."""
+    count, *shape = c.shape(x)
+    if count == 0:
+        return zeros(c, x.dtype, shape)
+    return c.reshape(c.narrow(x, 0, position, 1), shape)
 
 
 def _with_options(

@@ -72,11 +72,14 @@ def convert_nodes(c: Context, graph: onnx.GraphProto, start: int = 0) -> list[Ex
         with errors_at(c.span):
             _check_against_schema(c, node)
             inputs = [_value(c, name) if name else None for name in node.input]
-        for name, value in zip(node.input, inputs, strict=True):
-            if value is not None and value.data_name is not None and has_many_ranks(c, value):
-                return _specialise(c, graph, position, name)
+        if not c.model.joins_ranks and (varying := _first_of_many_ranks(c, inputs)) is not None:
+            return _specialise(c, graph, position, node.input[varying])
         with errors_at(c.span):
-            _convert(c, node, inputs)
+            for name, result in zip(node.output, _convert(c, node, inputs), strict=False):
+                if name:
+                    define(c, name, c.bind(result, name))
+                    if node.op_type == "ConstantOfShape":
+                        c.model.fills[c.values[name]] = node
     with errors_at("the outputs" if c.path else "the model's outputs"):
         return [_value(c, value.name) for value in graph.output]
 
@@ -90,6 +93,13 @@ def _value(c: Context, name: str) -> Expr:
         ) from None
 
 
+def _first_of_many_ranks(c: Context, inputs: Sequence[Expr | None]) -> int | None:
+    for position, x in enumerate(inputs):
+        if x is not None and x.data_name is not None and has_many_ranks(c, x):
+            return position
+    return None
+
+
 def _specialise(c: Context, graph: onnx.GraphProto, start: int, name: str) -> list[Expr]:
     """Converts the rest of the graph once for each rank that the value called `name` may have."""
 
@@ -101,15 +111,21 @@ def _specialise(c: Context, graph: onnx.GraphProto, start: int, name: str) -> li
     return for_each_rank(c, c.values[name], convert_rest)
 
 
-def _convert(c: Context, node: onnx.NodeProto, inputs: list[Expr | None]) -> None:
+def _convert(c: Context, node: onnx.NodeProto, inputs: list[Expr | None]) -> list[Expr]:
+    if (varying := _first_of_many_ranks(c, inputs)) is not None:
+        name = node.input[varying]
+
+        def convert_for(arm: Context, tensor: Expr) -> list[Expr]:
+            arm.model.count_copy((*arm.path, arm.span))
+            pairs = zip(node.input, inputs, strict=True)
+            return _convert(arm, node, [tensor if each == name else x for each, x in pairs])
+
+        return for_each_rank(c, c.values[name], convert_for)
     signature = _signature(node.op_type)
     if signature.varargs is not None and None in inputs[len(signature.args) - 1 :]:
         raise RefusedError("none of its inputs may be left out")
     converted = CONVERTERS[node.op_type](c, *inputs, **_attributes(node))
-    results = converted if isinstance(converted, list) else [converted]
-    for name, result in zip(node.output, results, strict=False):
-        if name:
-            define(c, name, c.bind(result, name))
+    return converted if isinstance(converted, list) else [converted]
 
 
 def _check_against_schema(c: Context, node: onnx.NodeProto) -> None:

@@ -14,7 +14,7 @@ from ferrule._files import StrPath
 from ferrule._onnx.context import Context, Size
 from ferrule._onnx.graphs import convert_nodes, define, define_initializers, errors_at
 from ferrule._onnx.kinds import Kind, SequenceKind, TensorKind, join
-from ferrule._onnx.model_state import ModelState
+from ferrule._onnx.model_state import ModelState, TooManyCopiesError
 from ferrule._onnx.reading import read_model
 from ferrule._onnx.support import default_opset, require_supported_operators
 from ferrule._onnx.tensors import to_dtype
@@ -27,14 +27,17 @@ def import_model(source: StrPath | onnx.ModelProto, state: Mapping[str, str]) ->
     is_file = not isinstance(source, onnx.ModelProto)
     model = source if isinstance(source, onnx.ModelProto) else read_model(source)
     try:
-        return _build(model, state)
+        try:
+            return _build(model, state, joins_ranks=False)
+        except TooManyCopiesError:
+            return _build(model, state, joins_ranks=True)
     except ProgramError as error:
         raise ProgramError(f"cannot import {source}: {error}" if is_file else str(error)) from None
 
 
-def _build(model: onnx.ModelProto, state: Mapping[str, str]) -> Module:
+def _build(model: onnx.ModelProto, state: Mapping[str, str], *, joins_ranks: bool) -> Module:
     graph = model.graph
-    c = Context(ModelState(default_opset(model)))
+    c = Context(ModelState(default_opset(model), joins_ranks=joins_ranks))
     require_supported_operators(graph, c.opset)
     if not graph.output:
         raise ProgramError("the model has no outputs")

@@ -118,6 +118,16 @@ def _address_rows(x: Array, indices: Array, batch_axes: int) -> tuple[Size, list
     return product(shape[: batch_axes + depth]), shape[batch_axes + depth :], row
 
 
+@converts("Trilu")
+def trilu(c: Context, x: Expr, k: Expr | None = None, *, upper: int = 1) -> Expr:
+    if x.rank < 2:
+        raise ProgramError(f"the input must have rank 2 or more, got the shape {c.shape(x)}")
+    *_, rows, columns = c.shape(x)
+    diagonal = Array.iota(c, columns) - Array.iota(c, rows, 1)
+    edge = as_vector(c, [0] if k is None else k, "k", 1)
+    return where(diagonal >= edge if upper else diagonal <= edge, Array(c, x), 0).expr
+
+
 @converts("Slice")
 def slice_(
     c: Context,

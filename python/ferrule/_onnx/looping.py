@@ -19,9 +19,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ferrule._compiler import Expr, Type, shape_type, tensor_type
-from ferrule._onnx.branching import Condition, if_all
+from ferrule._errors import ProgramError
+from ferrule._onnx.branching import Condition, branch, if_all
 from ferrule._onnx.context import Context, Size, product
 from ferrule._onnx.kinds import TensorKind, join
+from ferrule._onnx.model_state import RefusedError
 from ferrule._onnx.values import kind_of, widen, zeros
 
 
@@ -39,22 +41,71 @@ Step = Callable[[Context, Size, list[Expr]], Trip]  # Given the trip's number an
 _Slot = tuple[int, int]  # A carried tensor and one of its axes.
 _Groups = list[list[_Slot]]  # The sizes that change. Those of a group are always equal.
 
+# A loop is tried anew for each trial of those around it. After this many failed guesses it begins
+# from what they found, so that the work does not double with each level of nesting.
+_PATIENCE = 8
+
 
 def repeat(
-    c: Context, limit: Size | None, initial: Sequence[Expr], step: Step, starts: Condition = 1
+    c: Context,
+    limit: Size | None,
+    initial: Sequence[Expr],
+    step: Step,
+    starts: Condition = 1,
+    declared_rows: Sequence[TensorKind | None] = (),
 ) -> list[Expr]:
-    """The last carried values and then the stacked rows, after at most `limit` trips."""
+    """The last carried values and then the stacked rows, after at most `limit` trips.
+
+    `declared_rows` serves only where the body cannot be built, and so cannot tell their types.
+    """
+    place = (*c.path, c.output_name)
     carried = [c.shared(x) for x in initial]
-    groups: _Groups = []
+    groups = _remembered_groups(c, carried, c.model.changing_axes[place])
+    # In a subgraph the sizes at hand may be those of an outer loop's first trip alone.
+    may_be_skipped = (bool(c.path) or limit == 0 or starts == 0) and None not in declared_rows
     while True:
-        trial = _Trial(c, carried, groups, step)
+        try:
+            trial = _Trial(c, carried, groups, step)
+        except RefusedError:
+            raise
+        except ProgramError as error:
+            if not may_be_skipped:
+                raise
+            rows = [_no_rows(c, kind) for kind in declared_rows if kind is not None]
+            return _skip(c, [1 if limit is None else limit, starts], [*carried, *rows], error)
+        may_be_skipped = False  # The first trip makes sense.
         if (wider := trial.widened_values()) is not None:
             carried, groups = wider, []
         elif (finer := trial.refined_groups()) != groups:
             groups = finer
         else:
             return trial.finish(limit, starts)
-        c.model.count_copy((*c.path, c.output_name))
+        if c.model.count_copy(place) >= _PATIENCE:
+            c.model.changing_axes[place].update(slot for group in groups for slot in group)
+
+
+def _remembered_groups(c: Context, initial: Sequence[Expr], changing: set[_Slot]) -> _Groups:
+    return [
+        [(position, axis)]
+        for position, axis in sorted(changing)
+        if position < len(initial)
+        and initial[position].data_name is None
+        and axis < initial[position].rank
+    ]
+
+
+def _no_rows(c: Context, row: TensorKind) -> Expr:
+    return zeros(c, row.dtype, [0, *(size or 0 for size in row.shape)])
+
+
+def _skip(
+    c: Context, conditions: Sequence[Condition], results: list[Expr], error: ProgramError
+) -> list[Expr]:
+    """`results`, for a loop whose first trip makes no sense. A run that begins it gets `error`."""
+    if not conditions:
+        raise error
+    first, *rest = conditions
+    return branch(c, first, lambda arm: _skip(arm, rest, results, error), lambda _: results)
 
 
 @dataclass
@@ -198,8 +249,10 @@ class _Scan:
         any_shape = shape_type([None] * len(shape))
         before = body.parameter("row", any_shape)
         is_later = body.min(trip, 1)
+        body.set_span(f"{body.span}, whose scan outputs must keep their shape from trip to trip")
         for old, new in zip(body.shape(before), shape, strict=True):
             body.require_equal(is_later * old, is_later * new)
+        body.set_span(body.span)
         unseen = c.call("shape", dims=[c.max(n, 0) if c.can_spell(n) else 0 for n in shape])
         self.variables.append(_Variable(before, unseen, body.call("shape", dims=shape), any_shape))
 

@@ -20,9 +20,18 @@ class RefusedError(ProgramError):
     """A fault that no sizes could mend, and so is reported even in a branch that may not run."""
 
 
+class TooManyCopiesError(RefusedError):
+    """One graph has been converted MAX_COPIES times."""
+
+
 class ModelState:
-    def __init__(self, opset: int) -> None:
+    def __init__(self, opset: int, *, joins_ranks: bool) -> None:
         self.opset = opset
+        # Whether a value of many ranks specialises each node that reads it, not all that follow.
+        self.joins_ranks = joins_ranks
+        # For loops that were tried often: the axes of carried values that were found to change.
+        self.changing_axes: dict[GraphPath, set[tuple[int, int]]] = defaultdict(set)
+        self.fills: dict[Expr, onnx.NodeProto] = {}  # The results of ConstantOfShape nodes.
         self.data_types = DataTypes()
         self.checker = onnx.checker.C.CheckerContext()
         self.checker.ir_version = onnx.IR_VERSION
@@ -45,10 +54,11 @@ class ModelState:
         namesakes.append((data, constant(unique, data)))
         return namesakes[-1][1]
 
-    def count_copy(self, graph: GraphPath) -> None:
+    def count_copy(self, graph: GraphPath) -> int:
         self._copies[graph] += 1
         if self._copies[graph] > MAX_COPIES:
-            raise RefusedError(
+            raise TooManyCopiesError(
                 f"values change rank or shape in so many ways that a graph would be specialised "
                 f"more than {MAX_COPIES} times"
             )
+        return self._copies[graph]

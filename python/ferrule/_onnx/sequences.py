@@ -6,6 +6,7 @@ from onnx import GraphProto
 
 from ferrule._compiler import Expr
 from ferrule._errors import ProgramError
+from ferrule._onnx.arrays import Array
 from ferrule._onnx.branching import for_each_rank
 from ferrule._onnx.context import Context, Size, converts, normalize_axis
 from ferrule._onnx.graphs import convert_subgraph
@@ -13,6 +14,7 @@ from ferrule._onnx.kinds import APPEND, EMPTY, SequenceKind, join
 from ferrule._onnx.looping import Trip, repeat
 from ferrule._onnx.optionals import get_element
 from ferrule._onnx.sizes import as_vector, read_sizes, sizes_from
+from ferrule._onnx.tensors import to_array
 from ferrule._onnx.values import (
     construct,
     kind_of,
@@ -21,7 +23,10 @@ from ferrule._onnx.values import (
     sequence_kind,
     split_last,
     widen,
+    zeros,
 )
+
+_MOST_UNROLLED_PARTS = 16
 
 
 @converts("SequenceEmpty")
@@ -82,7 +87,14 @@ def split_to_sequence(
 ) -> Expr:
     along = normalize_axis(axis, x.rank)
     total = c.shape(x)[along]
-    if split is not None and split.rank > 0:
+    if split is not None and split.rank > 1:
+        raise ProgramError(f"the split must be a scalar or a vector, not of rank {split.rank}")
+    if split is not None and split.rank == 1:
+        [count] = c.shape(split)
+        if (common := _common_size(c, split)) > 0:
+            return _split_evenly(c, x, along, count, common)
+        if not isinstance(count, int) or count > _MOST_UNROLLED_PARTS:
+            return _split_in_loop(c, x, along, split)
         counts = sizes_from(c, split, "split")
         c.require_equal(sum(counts), total)
         ranges = zip(accumulate([0, *counts]), counts, strict=False)
@@ -90,15 +102,48 @@ def split_to_sequence(
         return from_elements(c, *parts) if parts else empty(c)
     [each] = [1] if split is None else sizes_from(c, split, "split")
     c.require_at_most(1, each)
+    # ONNX ignores keepdims if there is a split, but PyTorch exports `unbind` with a split of 1.
+    drops_axis = each == 1 and not keepdims
 
     def cut(body: Context, trip: Size, carried: list[Expr]) -> Trip:
         size = 1 if each == 1 else body.min(each, total - trip * each)
         part = body.narrow(x, along, trip * each, size)
-        if split is None and not keepdims:
+        if drops_axis:
             part = body.reshape(part, [n for i, n in enumerate(body.shape(x)) if i != along])
         return Trip([_append(body, carried[0], part)])
 
     return repeat(c, c.ceil_div(total, each), [empty(c)], cut)[0]
+
+
+def _common_size(c: Context, split: Expr) -> int:
+    """The value that ConstantOfShape filled `split` with, or else 0."""
+    node = c.model.fills.get(split)
+    if node is None or split.dtype not in ("int32", "int64"):
+        return 0
+    return int(to_array(node.attribute[0].t).item())
+
+
+def _split_evenly(c: Context, x: Expr, axis: int, count: Size, each: int) -> Expr:
+    """The parts have a known size, which PyTorch's `repeat_interleave` turns into a rank."""
+
+    def cut(body: Context, trip: Size, carried: list[Expr]) -> Trip:
+        return Trip([_append(body, carried[0], body.narrow(x, axis, trip * each, each))])
+
+    c.require_equal(count * each, c.shape(x)[axis])
+    return repeat(c, count, [empty(c)], cut)[0]
+
+
+def _split_in_loop(c: Context, x: Expr, axis: int, split: Expr) -> Expr:
+    def cut(body: Context, trip: Size, carried: list[Expr]) -> Trip:
+        parts, used = carried
+        entry = as_vector(body, body.narrow(split, 0, trip, 1), "the split")
+        [[start], [size]] = read_sizes(body, start=Array(body, used), split=entry)
+        return Trip([_append(body, parts, body.narrow(x, axis, start, size)), (entry + used).expr])
+
+    parts, used = repeat(c, c.shape(split)[0], [empty(c), zeros(c, "int64", [1])], cut)
+    [[total]] = read_sizes(c, sum_of_split=Array(c, used))
+    c.require_equal(total, c.shape(x)[axis])
+    return parts
 
 
 @converts("ConcatFromSequence")
