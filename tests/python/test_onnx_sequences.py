@@ -155,6 +155,28 @@ def test_equal_parts_keep_their_size():
     assert_agrees(text, *({"repeats": np.array(each), "x": x} for each in ([2], [1, 0, 3])))
 
 
+@pytest.mark.parametrize("split", ["<keepdims = 0>(x)", "(x, three)", "(x, each)"])
+def test_parts_are_read_from_the_tensor_that_was_split(split):
+    text = f"""g (float[n,2] x, int64 each, int64 i) => (count, part) <int64 three = {{3}}> {{
+      s = SplitToSequence{split}
+      count = SequenceLength(s)
+      part = SequenceAt(s, i) }}"""
+    x, each = counting(7, 2), np.array(2)
+    assert_agrees(text, *({"x": x, "each": each, "i": np.array(i)} for i in range(-3, 3)))
+    vm = make_vm(from_text(text))
+    for rows, position in [(7, 7), (7, -8), (0, 0), (0, -1)]:
+        with pytest.raises(ferrule.RunError, match="SequenceAt node 'part'"):
+            vm(counting(rows, 2), each, np.array(position))
+
+
+@pytest.mark.parametrize("operator", ["SequenceAt", "SequenceErase"])
+def test_the_last_element(operator):
+    text = f"g (seq(float[?,3]) s) => (y) <int64 last = {{-1}}> {{ y = {operator}(s, last) }}"
+    assert_agrees(text, {"s": PARTS}, {"s": PARTS[:1]})
+    with pytest.raises(ferrule.RunError, match="node 'y', whose sequence may not be empty"):
+        make_vm(from_text(text))([])
+
+
 READS_EARLIER_ELEMENTS = """g (int64 n, int64 extra, float[2] x) => (s, y) {
   none = SequenceEmpty()
   s, y = Loop(n, "", none, x) <body = b (int64 i, bool c, seq(float[2]) a, float[2] v)

@@ -43,7 +43,10 @@ def constant_of_shape(c: Context, shape: Expr, *, value: TensorProto | None = No
     fill = np.zeros((), np.float32) if value is None else to_array(value)
     if fill.size != 1:
         raise ProgramError(f"the value must have one element, got {fill.size}")
-    return c.call("broadcast", literal(fill.reshape(())), shape=sizes_from(c, shape, "shape"))
+    filled = c.call("broadcast", literal(fill.reshape(())), shape=sizes_from(c, shape, "shape"))
+    if fill.dtype.kind == "i":
+        c.model.contents[filled] = int(fill.item())
+    return filled
 
 
 @converts("Range")

@@ -78,8 +78,8 @@ def convert_nodes(c: Context, graph: onnx.GraphProto, start: int = 0) -> list[Ex
             for name, result in zip(node.output, _convert(c, node, inputs), strict=False):
                 if name:
                     define(c, name, c.bind(result, name))
-                    if node.op_type == "ConstantOfShape":
-                        c.model.fills[c.values[name]] = node
+                    if result in c.model.contents:
+                        c.model.contents[c.values[name]] = c.model.contents[result]
     with errors_at("the outputs" if c.path else "the model's outputs"):
         return [_value(c, value.name) for value in graph.output]
 

@@ -1,12 +1,13 @@
 """What all the graphs of one model share while it is imported."""
 
 from collections import Counter, defaultdict
+from dataclasses import dataclass
 from typing import Any
 
 import onnx
 from numpy.typing import NDArray
 
-from ferrule._compiler import Expr, constant
+from ferrule._compiler import Dim, Expr, constant
 from ferrule._errors import ProgramError
 from ferrule._onnx.kinds import DataTypes
 
@@ -24,6 +25,18 @@ class TooManyCopiesError(RefusedError):
     """One graph has been converted MAX_COPIES times."""
 
 
+@dataclass(frozen=True)
+class EvenParts:
+    """A tensor cut along `axis` into `count` parts of size `each`. The last may be shorter."""
+
+    whole: Expr
+    axis: int
+    count: int | Dim
+    each: int | Dim
+    last_may_be_short: bool = False
+    drops_axis: bool = False
+
+
 class ModelState:
     def __init__(self, opset: int, *, joins_ranks: bool) -> None:
         self.opset = opset
@@ -31,7 +44,8 @@ class ModelState:
         self.joins_ranks = joins_ranks
         # For loops that were tried often: the axes of carried values that were found to change.
         self.changing_axes: dict[GraphPath, set[tuple[int, int]]] = defaultdict(set)
-        self.fills: dict[Expr, onnx.NodeProto] = {}  # The results of ConstantOfShape nodes.
+        # What a node's result holds: one integer throughout, or the parts of a tensor.
+        self.contents: dict[Expr, int | EvenParts] = {}
         self.data_types = DataTypes()
         self.checker = onnx.checker.C.CheckerContext()
         self.checker.ir_version = onnx.IR_VERSION

@@ -1,4 +1,4 @@
-"""Sequences. Adding at the end takes constant time; all else walks the list from its end."""
+"""Sequences. Work at the end takes constant time; most else walks the list from its end."""
 
 from itertools import accumulate
 
@@ -12,13 +12,14 @@ from ferrule._onnx.context import Context, Size, converts, normalize_axis
 from ferrule._onnx.graphs import convert_subgraph
 from ferrule._onnx.kinds import APPEND, EMPTY, SequenceKind, join
 from ferrule._onnx.looping import Trip, repeat
+from ferrule._onnx.model_state import EvenParts
 from ferrule._onnx.optionals import get_element
-from ferrule._onnx.sizes import as_vector, read_sizes, sizes_from
-from ferrule._onnx.tensors import to_array
+from ferrule._onnx.sizes import as_vector, known_integers, read_sizes, sizes_from
 from ferrule._onnx.values import (
     construct,
     kind_of,
     length,
+    require_an_element,
     reverse,
     sequence_kind,
     split_last,
@@ -54,6 +55,11 @@ def at(c: Context, sequence: Expr, position: Expr) -> Expr:
         return Trip([split_last(body, carried[0])[0]])
 
     sequence = get_element(c, sequence)
+    if isinstance(parts := c.model.contents.get(sequence), EvenParts):
+        return _part(c, parts, parts.count - _count_from(c, sequence, position, 1))
+    if known_integers(c, position, "the position") == [-1]:
+        require_an_element(c, sequence)
+        return split_last(c, sequence)[1]
     [front] = repeat(c, _count_from(c, sequence, position, 1) - 1, [sequence], drop)
     return split_last(c, front)[1]
 
@@ -73,8 +79,8 @@ def insert(c: Context, sequence: Expr, x: Expr, position: Expr | None = None) ->
 @converts("SequenceErase")
 def erase(c: Context, sequence: Expr, position: Expr | None = None) -> Expr:
     sequence = get_element(c, sequence)
-    if position is None:
-        c.require_at_most(1, length(c, sequence))
+    if position is None or known_integers(c, position, "the position") == [-1]:
+        require_an_element(c, sequence)
         return split_last(c, sequence)[0]
     count = _count_from(c, sequence, position, 1) - 1
     front, back = _move(c, count, sequence, empty(c))
@@ -91,8 +97,10 @@ def split_to_sequence(
         raise ProgramError(f"the split must be a scalar or a vector, not of rank {split.rank}")
     if split is not None and split.rank == 1:
         [count] = c.shape(split)
-        if (common := _common_size(c, split)) > 0:
-            return _split_evenly(c, x, along, count, common)
+        # PyTorch's `repeat_interleave` makes a rank of the parts' size, so it must stay known.
+        if isinstance(common := c.model.contents.get(split), int) and common > 0:
+            c.require_equal(count * common, total)
+            return _split_evenly(c, EvenParts(x, along, count, common))
         if not isinstance(count, int) or count > _MOST_UNROLLED_PARTS:
             return _split_in_loop(c, x, along, split)
         counts = sizes_from(c, split, "split")
@@ -104,33 +112,25 @@ def split_to_sequence(
     c.require_at_most(1, each)
     # ONNX ignores keepdims if there is a split, but PyTorch exports `unbind` with a split of 1.
     drops_axis = each == 1 and not keepdims
+    count = c.ceil_div(total, each)
+    return _split_evenly(c, EvenParts(x, along, count, each, each != 1, drops_axis))
 
+
+def _split_evenly(c: Context, parts: EvenParts) -> Expr:
     def cut(body: Context, trip: Size, carried: list[Expr]) -> Trip:
-        size = 1 if each == 1 else body.min(each, total - trip * each)
-        part = body.narrow(x, along, trip * each, size)
-        if drops_axis:
-            part = body.reshape(part, [n for i, n in enumerate(body.shape(x)) if i != along])
-        return Trip([_append(body, carried[0], part)])
+        return Trip([_append(body, carried[0], _part(body, parts, trip))])
 
-    return repeat(c, c.ceil_div(total, each), [empty(c)], cut)[0]
+    [sequence] = repeat(c, parts.count, [empty(c)], cut)
+    c.model.contents[sequence] = parts
+    return sequence
 
 
-def _common_size(c: Context, split: Expr) -> int:
-    """The value that ConstantOfShape filled `split` with, or else 0."""
-    node = c.model.fills.get(split)
-    if node is None or split.dtype not in ("int32", "int64"):
-        return 0
-    return int(to_array(node.attribute[0].t).item())
-
-
-def _split_evenly(c: Context, x: Expr, axis: int, count: Size, each: int) -> Expr:
-    """The parts have a known size, which PyTorch's `repeat_interleave` turns into a rank."""
-
-    def cut(body: Context, trip: Size, carried: list[Expr]) -> Trip:
-        return Trip([_append(body, carried[0], body.narrow(x, axis, trip * each, each))])
-
-    c.require_equal(count * each, c.shape(x)[axis])
-    return repeat(c, count, [empty(c)], cut)[0]
+def _part(c: Context, parts: EvenParts, position: Size) -> Expr:
+    shape, start = c.shape(parts.whole), position * parts.each
+    total = shape.pop(parts.axis)
+    size = c.min(parts.each, total - start) if parts.last_may_be_short else parts.each
+    part = c.narrow(parts.whole, parts.axis, start, size)
+    return c.reshape(part, shape) if parts.drops_axis else part
 
 
 def _split_in_loop(c: Context, x: Expr, axis: int, split: Expr) -> Expr:

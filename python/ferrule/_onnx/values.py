@@ -15,6 +15,7 @@ from ferrule._onnx.kinds import (
     element_kind,
     form,
 )
+from ferrule._onnx.model_state import EvenParts
 
 
 def kind_of(c: Context, x: Expr) -> Kind:
@@ -79,6 +80,8 @@ def length(c: Context, sequence: Expr) -> Size:
     def count(body: Context, so_far: Expr, _: Expr) -> Expr:
         return body.call("shape", dims=[body.shape(so_far)[0] + 1])
 
+    if isinstance(parts := c.model.contents.get(sequence), EvenParts):
+        return parts.count
     total = _fold(c, "length", sequence, c.call("shape", dims=[0]), shape_type([None]), count)
     return c.shape(total)[0]
 
@@ -112,6 +115,18 @@ def _fold(
     arms = [body.nested().region([], [so_far]), arm.region(fields, [again])]
     c.define_function(function, body.region(parameters, body.match(rest, arms)))
     return c.call("apply", function, sequence, initial)
+
+
+def require_an_element(c: Context, sequence: Expr) -> None:
+    empty, arm = c.nested(), c.nested()
+    arms = [
+        empty.region([], [empty.call("shape", dims=[0])]),
+        arm.region(_sequence_fields(arm, sequence), [arm.call("shape", dims=[1])]),
+    ]
+    [is_filled] = c.match(sequence, arms)
+    c.set_span(f"{c.span}, whose sequence may not be empty")
+    c.require_at_most(1, c.shape(is_filled)[0])
+    c.set_span(c.span)
 
 
 def split_last(c: Context, sequence: Expr) -> tuple[Expr, Expr]:
