@@ -195,3 +195,18 @@ def test_a_carried_value_keeps_its_dtype():
         t = Cast<to = {onnx.TensorProto.INT32}>(s) }}> }}""")
     with pytest.raises(ferrule.ProgramError, match="both float32 and int32"):
         ferrule.from_onnx(model)
+
+
+def test_what_every_trip_repeats_leaves_the_loop():
+    model = from_text("""g (int64 trips, float[n] x, float[n,n] w) => (y) <bool go = {1}> {
+      y = Loop(trips, go, x) <body = b (int64 i, bool c, float[n] s) => (bool d, t) {
+        d = Identity(c)
+        fixed = Softmax(w)
+        t = MatMul(s, fixed) }> }""")
+    assert_agrees(
+        model, *({"trips": count(n), "x": counting(3), "w": counting(3, 3)} for n in (0, 4))
+    )
+    code = ferrule.compile(ferrule.from_onnx(model))._native.disassemble()
+    outside, inside = code.split("\n@")
+    # One kernel clamps the count of trips, and one is the softmax.
+    assert (outside.count("Launch"), inside.count("Launch")) == (2, 1)
