@@ -51,7 +51,7 @@ class Builder {
 
   /// A Match that is not yet bound, from arms that nested builders made. A size on which they do
   /// not provably agree, or that only an arm can name, is open in its type.
-  Expr match(Expr subject, std::vector<Region> arms);
+  Expr match(const Expr& subject, std::vector<Region> arms);
 
   /// The type of a function that is declared here, with `params` from a nested builder.
   FunctionType signature(const std::vector<Expr>& params, std::vector<Type> results) const;

@@ -111,7 +111,7 @@ std::vector<Expr> Builder::bind_all(const Expr& value, std::vector<std::string> 
   return vars;
 }
 
-Expr Builder::match(Expr subject, std::vector<Region> arms) {
+Expr Builder::match(const Expr& subject, std::vector<Region> arms) {
   check_arms(subject->type, arms);
   std::deque<Builder> ends;
   for (const Region& arm : arms) ends.push_back(at_end_of(arm, *this));

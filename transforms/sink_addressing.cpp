@@ -1,6 +1,7 @@
 // A value that crosses the end of a segment has to be stored. A slice, transpose or broadcast is
 // only addressing, so it is repeated in each segment that reads it instead, where it fuses away.
 #include <algorithm>
+#include <unordered_set>
 
 #include "transforms/blocks.h"
 #include "transforms/passes.h"
@@ -16,7 +17,12 @@ constexpr int kMaxChain = 4;
 
 class Sinker {
  public:
+  explicit Sinker(const Block& body) {
+    for_each_atom(body, [&](const Expr& atom) { ++uses_[atom]; });
+  }
+
   Block sink(const Block& block) {
+    std::unordered_set<Expr> computed;  // In the current segment.
     Block result;
     std::unordered_map<Expr, Expr> copies;  // In the current segment.
     const AtomMap here = [&](const Expr& atom) {
@@ -30,12 +36,16 @@ class Sinker {
       return copies.at(atom);
     };
     for (const Binding& binding : block.bindings) {
-      if (hold_back(binding)) continue;
+      if (!only_rearranges(binding, computed) && hold_back(binding)) continue;
+      if (binding.value->is_tensor_call()) computed.insert(binding.vars[0]);
       const Expr value = map_regions(map_own_atoms(binding.value, here), [&](const Region& arm) {
         return Region{arm.params, sink(arm.body)};
       });
       result.bindings.push_back({binding.vars, value});
-      if (ends_segment(binding)) copies.clear();
+      if (ends_segment(binding)) {
+        copies.clear();
+        computed.clear();
+      }
     }
     for (const Expr& atom : block.results) {
       const Expr copy = here(atom);
@@ -50,6 +60,13 @@ class Sinker {
     int chain;
   };
 
+  // Then the kernel that computes the operand can store this instead, for nothing.
+  bool only_rearranges(const Binding& binding, const std::unordered_set<Expr>& computed) const {
+    const auto* call = binding.value->as<Call>();
+    return call != nullptr && call->op->destination != nullptr &&
+           computed.contains(call->args[0]) && uses_.at(call->args[0]) == 1;
+  }
+
   bool hold_back(const Binding& binding) {
     const auto* call = binding.value->as<Call>();
     if (call == nullptr || call->op->fusion != Fusion::kMovement || call->op->cost != 0)
@@ -61,13 +78,14 @@ class Sinker {
   }
 
   std::unordered_map<Expr, Waiting> waiting_;
+  std::unordered_map<Expr, int> uses_;
 };
 
 }  // namespace
 
 Function sink_addressing(const Function& function) {
   if (std::ranges::none_of(function.body.bindings, ends_segment)) return function;
-  return with_body(function, Sinker().sink(function.body));
+  return with_body(function, Sinker(function.body).sink(function.body));
 }
 
 }  // namespace ferrule::transforms

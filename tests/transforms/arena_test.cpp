@@ -2,10 +2,9 @@
 
 #include <gtest/gtest.h>
 
-#include <random>
-
 #include "ir/ops/ops.h"
 #include "support/programs.h"
+#include "support/random.h"
 #include "transforms/blocks.h"
 #include "transforms/pipeline.h"
 
@@ -22,16 +21,16 @@ TEST(Arena, LeasesThatOverlapInTimeNeverOverlapInMemory) {
   const Dim a = Dim::symbol("a");
   const Dim b = Dim::symbol("b");
   const std::vector<Dim> units = {1, a, b, a * b, a + 3, a * a + b};
-  std::mt19937 random(1);
+  test::Random random(1);
   for (int trial = 0; trial < 100; ++trial) {
     std::vector<Lease> leases;
     for (size_t i = 0; i < 14; ++i) {
-      const auto times = static_cast<int64_t>(1 + random() % 100);
-      leases.push_back({units[random() % units.size()] * times, i, i + random() % 4});
+      const int64_t times = random.between(1, 100);
+      leases.push_back({random.pick(units) * times, i, i + random.between(0, 3)});
     }
     const ArenaLayout layout = lay_out_arena(leases, {});
-    const auto number = [x = random() % 40, y = random() % 40](const Dim& size) {
-      return at(size, static_cast<int64_t>(x), static_cast<int64_t>(y));
+    const auto number = [x = random.between(0, 39), y = random.between(0, 39)](const Dim& size) {
+      return at(size, x, y);
     };
     for (size_t i = 0; i < leases.size(); ++i) {
       const int64_t begin = number(layout.offsets[i]);
